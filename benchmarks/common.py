@@ -1,0 +1,45 @@
+"""What the benchmarks and the tests share."""
+
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+
+def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
+    """Relative L2 error about the expected mean, so that a constant answer can't pass.
+
+    The mean is each output's own where there are samples enough, which is the stricter test.
+    """
+    mean = expected.mean(0) if len(expected) >= 8 else expected.mean()
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected - mean))
+
+
+def seconds(call: Callable[[], object], repeats: int = 1) -> float:
+    """The median wall-clock time."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return f"{names[0] if names else platform.processor()}, {platform.machine()}, {os.cpu_count()} cores"
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*titles: str) -> None:
+    row(*titles)
+    row(*["---"] * len(titles))

@@ -1,0 +1,50 @@
+use tfhe::core_crypto::commons::generators::DeterministicSeeder;
+use tfhe::core_crypto::commons::math::random::Seed as CrateSeed;
+use tfhe::core_crypto::prelude::*;
+
+use super::Seed;
+use crate::{Error, Result};
+
+/// Evaluates `$body` with `$generator` naming the fastest AES generator that this CPU can run.
+/// They all give the same stream; the crate's default one panics without AES instructions.
+macro_rules! with_generator {
+    ($generator:ident => $body:expr) => {
+        if $crate::tfhe::random::has_aes() {
+            type $generator = tfhe_csprng::generators::DefaultRandomGenerator;
+            $body
+        } else {
+            type $generator = tfhe_csprng::generators::SoftwareRandomGenerator;
+            $body
+        }
+    };
+}
+pub(super) use with_generator;
+
+pub(super) fn has_aes() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::is_x86_feature_detected!("aes");
+    #[cfg(target_arch = "aarch64")]
+    return std::arch::is_aarch64_feature_detected!("aes");
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    false
+}
+
+pub(super) fn fresh_seed() -> Result<Seed> {
+    let mut seed = Seed::default();
+    getrandom::fill(&mut seed).map_err(|error| Error::NoRandomness(error.to_string()))?;
+    Ok(seed)
+}
+
+pub(super) fn crate_seed(seed: Seed) -> CrateSeed {
+    CrateSeed(u128::from_le_bytes(seed))
+}
+
+/// A generator whose masks come from a new public seed, written to `mask_seed`, and whose noise
+/// comes from a new secret one.
+pub(super) fn encryption_generator<G: ByteRandomGenerator>(
+    mask_seed: &mut Seed,
+) -> Result<EncryptionRandomGenerator<G>> {
+    *mask_seed = fresh_seed()?;
+    let mut noise = DeterministicSeeder::<G>::new(crate_seed(fresh_seed()?));
+    Ok(EncryptionRandomGenerator::new(crate_seed(*mask_seed), &mut noise))
+}

@@ -1,0 +1,1 @@
+"""What runs the parts of a program. Back ends don't know each other."""

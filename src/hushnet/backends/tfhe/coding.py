@@ -1,0 +1,46 @@
+"""Between the client's tensors and points of the torus."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hushnet.arrays import Array
+from hushnet.backends.tfhe.plan import Encoding
+from hushnet.encrypted.layouts import from_grid, to_grid
+from hushnet.ir.graph import Node
+
+
+def encode(encoding: Encoding, tensors: Sequence[Array]) -> tuple[list[Array], int]:
+    """Turns, as [position, sample, channel], and how many values had to be clipped."""
+    grids, clipped = [], 0
+    for code, tensor in zip(encoding.inputs, tensors, strict=True):
+        grid = to_grid(tensor, code.layout).astype(np.float64)
+        clipped += np.count_nonzero((grid < code.low) | (grid > code.high))
+        grids.append(encoding.on_grid(grid.clip(code.low, code.high) * code.scale))
+    return grids, int(clipped)
+
+
+def centred(turns: Array) -> Array:
+    """From -1/4 to 3/4, so that an output has as much room again outside its range."""
+    return np.asarray((turns + 0.25) % 1 - 0.25)
+
+
+def decode(encoding: Encoding, grids: Sequence[Array], nodes: Sequence[Node]) -> list[Array]:
+    tensors = []
+    for code, grid, node in zip(encoding.outputs, grids, nodes, strict=True):
+        values = code.low + 2 * code.span * centred(encoding.on_grid(grid.astype(np.float64)))
+        if node.dtype == "bool":
+            values = values > 0.5
+        elif not node.is_float:
+            values = np.rint(values).clip(np.iinfo(node.dtype).min, np.iinfo(node.dtype).max)
+        tensors.append(from_grid(values.astype(node.dtype), code.layout, node.shape))
+    return tensors
+
+
+def to_words(turns: Array | float) -> Array:
+    fraction = np.asarray(turns, np.float64) - np.rint(turns)
+    return np.asarray((fraction * 2.0**63).astype(np.int64).view(np.uint64) << np.uint64(1))
+
+
+def to_turns(words: Array) -> Array:
+    return words.view(np.int64) / 2.0**64

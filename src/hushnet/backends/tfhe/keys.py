@@ -1,0 +1,113 @@
+"""The client's side: the secret key, and all that is made with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushnet import _core
+from hushnet.arrays import Array
+from hushnet.backends.tfhe.coding import to_turns, to_words
+from hushnet.backends.tfhe.parameters import Parameters
+from hushnet.backends.tfhe.plan import Encoding
+from hushnet.runtime.progress import Report
+
+SEED_BYTES = 16
+_WORDS_AT_ONCE = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class SeededKeys:
+    """Evaluation keys as they travel: bodies, and the seeds that their masks grow from."""
+
+    rotation_seeds: Array
+    rotation_bodies: Array
+    keyswitch_seeds: Array
+    keyswitch_bodies: Array
+
+    @property
+    def parts(self) -> tuple[Array, Array, Array, Array]:
+        return (
+            self.rotation_seeds,
+            self.rotation_bodies,
+            self.keyswitch_seeds,
+            self.keyswitch_bodies,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class SeededTensor:
+    seeds: Array
+    """[sample, block of elements, byte]."""
+    bodies: Array
+    """[sample, element], in the order of the layout."""
+
+
+def key_forms(p: Parameters) -> list[tuple[tuple[int, ...], str]]:
+    """The shape and type of each part of `SeededKeys`."""
+    return [
+        ((p.lwe_dimension, SEED_BYTES), "uint8"),
+        ((p.rotation_words,), "uint64"),
+        ((p.dimension // _core.SEED_BLOCK, SEED_BYTES), "uint8"),
+        ((p.dimension * p.keyswitch_levels,), "uint32"),
+    ]
+
+
+def tensor_forms(samples: int, size: int) -> list[tuple[tuple[int, ...], str]]:
+    """The shape and type of each part of a `SeededTensor`."""
+    return [
+        ((samples, -(-size // _core.SEED_BLOCK), SEED_BYTES), "uint8"),
+        ((samples, size), "uint64"),
+    ]
+
+
+def reply_forms(encoding: Encoding, samples: int) -> list[tuple[tuple[int, ...], str]]:
+    """Each output is [position, sample, channel, word, byte]: the top bytes of each word."""
+    tail = (encoding.parameters.words, encoding.reply_word_bytes)
+    return [
+        ((len(code.layout), samples, code.layout.shape[1], *tail), "uint8")
+        for code in encoding.outputs
+    ]
+
+
+def check_forms(arrays: Sequence[Array], forms: Sequence[tuple[tuple[int, ...], str]]) -> None:
+    if [(array.shape, array.dtype.name) for array in arrays] != list(forms):
+        raise ValueError("its sizes don't fit the program")
+
+
+class SecretKey:
+    def __init__(self, parameters: Parameters, bits: Array | None = None) -> None:
+        """A new key, unless `bits` holds a stored one."""
+        self.parameters = parameters
+        if bits is None:
+            self._key = _core.SecretKey.generate(parameters.shape)
+        else:
+            check_forms([bits], [((parameters.lwe_dimension + parameters.dimension,), "uint8")])
+            self._key = _core.SecretKey.from_bits(parameters.shape, bits)
+
+    def bits(self) -> Array:
+        return self._key.to_bits()
+
+    def evaluation_keys(self, threads: int, report: Report) -> SeededKeys:
+        keys = SeededKeys(*(np.empty(*form) for form in key_forms(self.parameters)))
+        self._key.write_evaluation_keys(keys.parts, threads, report)
+        return keys
+
+    def encrypt(self, turns: Array, threads: int) -> SeededTensor:
+        """`turns` is [position, sample, channel]."""
+        tensor = SeededTensor(
+            *(np.empty(*form) for form in tensor_forms(turns.shape[1], turns[:, 0].size))
+        )
+        for sample, (seeds, bodies) in enumerate(zip(tensor.seeds, tensor.bodies, strict=True)):
+            self._key.encrypt(to_words(turns[:, sample].ravel()), seeds, bodies, threads)
+        return tensor
+
+    def decrypt(self, reply: Array) -> Array:
+        """Turns, as [position, sample, channel]."""
+        words, word_bytes = reply.shape[-2:]
+        rows = reply.reshape(-1, words, word_bytes)
+        phases, step = np.empty(len(rows), np.uint64), max(1, _WORDS_AT_ONCE // words)
+        for start in range(0, len(rows), step):
+            whole = np.pad(rows[start : start + step], [(0, 0), (0, 0), (8 - word_bytes, 0)])
+            self._key.decrypt(whole.view("<u8"), phases[start : start + step])
+        return to_turns(phases).reshape(reply.shape[:3])

@@ -1,0 +1,97 @@
+"""A circuit with integer weights, tables and parameters: what a file holds and a server runs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushnet.arrays import Array
+from hushnet.backends.tfhe.parameters import Parameters
+from hushnet.encrypted.linear import Linear
+
+
+@dataclass(frozen=True, eq=False)
+class InputCode:
+    """Each channel is clipped to `low` and `high`, and multiplied by `scale` to give turns."""
+
+    layout: Array
+    low: Array
+    high: Array
+    scale: Array
+
+
+@dataclass(frozen=True, eq=False)
+class OutputCode:
+    """The first half of the torus stands for `low` to `low + span`, in each channel."""
+
+    layout: Array
+    low: Array
+    span: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """All that a client needs to know of a plan."""
+
+    parameters: Parameters
+    inputs: tuple[InputCode, ...]
+    outputs: tuple[OutputCode, ...]
+    reply_word_bytes: int
+    grid_bits: int | None
+    """In an exact plan, half the torus has 2**grid_bits points, and every value is on one."""
+    has_lookups: bool
+
+    def on_grid(self, turns: Array) -> Array:
+        return on_grid(turns, self.grid_bits)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """An integer linear map into the first half of the torus, and the layers that it comes from."""
+
+    linear: Linear
+    layer: int
+    weights_layer: int
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Step):
+    tables: Array
+    """[channel, entry], over the first half of the torus. The second half gives the negatives."""
+    centres: Array
+    """Added to the results. It makes them continuous where a sum wraps around."""
+
+    @property
+    def bits(self) -> int:
+        return int(self.tables.shape[1]).bit_length() - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    encoding: Encoding
+    lookups: tuple[Lookup, ...]
+    outputs: tuple[Step, ...]
+    bits: float
+    failure_probability: float | None
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.lookups + self.outputs
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.encoding.parameters
+
+    def value_shapes(self) -> list[tuple[int, ...]]:
+        """The positions and channels of each value."""
+        shapes = [code.layout.shape for code in self.encoding.inputs]
+        return shapes + [(step.linear.positions, step.linear.channels) for step in self.lookups]
+
+    def last_uses(self) -> dict[int, int]:
+        """For each value that is read, the last step that reads it."""
+        return {term.source: i for i, step in enumerate(self.steps) for term in step.linear.terms}
+
+
+def on_grid(turns: Array, grid_bits: int | None) -> Array:
+    if grid_bits is None:
+        return turns
+    return np.asarray(np.rint(turns * 2.0 ** (grid_bits + 1)) / 2.0 ** (grid_bits + 1))

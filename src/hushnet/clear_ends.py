@@ -1,0 +1,45 @@
+"""The client's work in the clear, before encrypting and after decrypting."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hushnet.arrays import Array
+from hushnet.backends.tfhe import coding
+from hushnet.backends.tfhe.validate import check_encoding
+from hushnet.errors import InputError, counted, warn
+from hushnet.ir.reference import evaluate
+from hushnet.records import ClientRecord
+from hushnet.runtime.inputs import read_inputs
+
+Outputs: TypeAlias = Array | tuple[Array, ...]
+
+
+def check_client(record: ClientRecord) -> None:
+    check_encoding(record.encoding, record.before.graph.outputs, record.after.graph.inputs)
+
+
+def to_turns(record: ClientRecord, inputs: Sequence[Any]) -> tuple[list[Array], bool]:
+    """Also says whether the inputs were one sample without a batch axis."""
+    arrays, single = read_inputs(record.before.graph.inputs, inputs)
+    tensors = evaluate(record.before.graph, arrays)
+    if not all(np.isfinite(tensor).all() for tensor in tensors):
+        raise InputError(
+            "The model's first layers are undefined on this input, as for the logarithm of a "
+            "negative number or a token outside the vocabulary. Check the input's values."
+        )
+    turns, clipped = coding.encode(record.encoding, tensors)
+    if clipped:
+        warn(
+            f"{counted(clipped, 'input value')} lay outside the calibrated range and had to be "
+            "clipped, so the result may be off. Compile with calibration data that covers such inputs."
+        )
+    return turns, single
+
+
+def to_outputs(record: ClientRecord, turns: Sequence[Array], single: bool) -> Outputs:
+    graph = record.after.graph
+    outputs = evaluate(graph, coding.decode(record.encoding, turns, graph.inputs))
+    outputs = [y[0, ...] for y in outputs] if single else outputs
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -1,0 +1,46 @@
+"""Every error that a user can cause, and the way that hushnet warns."""
+
+import sys
+import warnings
+
+
+class Error(Exception):
+    """Something that a user can cause. The message names the cause and the fix."""
+
+
+class ModelError(Error):
+    """The model can't be compiled for the target."""
+
+
+class InputError(Error):
+    """An argument, an input or a combination of files is wrong."""
+
+
+class ResourceError(Error):
+    """There is too little memory or disk."""
+
+
+class FormatError(Error):
+    """A file is damaged, of another kind, or from a newer hushnet."""
+
+
+class ServerError(Error):
+    """A server failed, or refused a request."""
+
+
+def warn(message: str) -> None:
+    """Warns at the user's own line, however deep in the package the cause was found."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] == "hushnet":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's complaint, short enough to quote."""
+    lines = str(error).strip().splitlines()
+    return (lines[0][:300] if lines else type(error).__name__).rstrip(". ")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,77 @@
+"""Reads the `calibration` and `public` arguments."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hushnet.arrays import Array
+from hushnet.errors import InputError, counted
+from hushnet.runtime.inputs import require_equal_lengths, to_array
+
+_LABEL = "The calibration data"
+
+
+@dataclass(frozen=True)
+class Samples:
+    arrays: list[Array]
+    """One for each secret input; the first axis counts samples."""
+    whole_calls: bool
+    """Whether a sample is a whole argument, rather than one row of a batch."""
+
+    def require_inputs(self, names: Sequence[str]) -> None:
+        if len(names) != len(self.arrays):
+            raise InputError(
+                f"The model takes {counted(len(names), 'secret input')} ({', '.join(names)}), and "
+                f"the calibration data has {len(self.arrays)}. Pass one array for each input, in "
+                "a tuple, and no labels."
+            )
+
+
+def read_calibration(calibration: Any) -> Samples:
+    if not (isinstance(calibration, list | tuple) or hasattr(calibration, "__array__")):
+        raise InputError(
+            f"{_LABEL} is a {type(calibration).__name__}. Expected an array or tensor whose first "
+            "axis counts samples, a tuple of those, or a list of tuples of arguments."
+        )
+    whole_calls = isinstance(calibration, list) and any(isinstance(c, tuple) for c in calibration)
+    if whole_calls:
+        arrays = _stack_calls(calibration)
+    else:
+        parts = calibration if isinstance(calibration, tuple) else (calibration,)
+        arrays = [to_array(part, _LABEL) for part in parts]
+    if not arrays or any(array.ndim == 0 or array.size == 0 for array in arrays):
+        shapes = ", ".join(str(array.shape) for array in arrays) or "()"
+        raise InputError(
+            f"{_LABEL} is empty: it has shape {shapes}. Expected a first axis that counts at "
+            "least one sample; a few hundred typical inputs are best."
+        )
+    require_equal_lengths(arrays, "The calibration arrays")
+    return Samples(arrays, whole_calls)
+
+
+def _stack_calls(calls: list[Any]) -> list[Array]:
+    if not all(isinstance(call, tuple) for call in calls):
+        raise InputError(f"{_LABEL} mixes tuples with other items. Make each call a tuple.")
+    arrays = [[to_array(argument, _LABEL) for argument in call] for call in calls]
+    expected = [array.shape for array in arrays[0]]
+    for number, call in enumerate(arrays):
+        if (shapes := [array.shape for array in call]) != expected:
+            raise InputError(
+                f"Calibration call {number} has shapes {shapes}. Expected {expected}, as in the "
+                "first call: a program has fixed shapes, so pad the inputs to one size."
+            )
+    return [np.stack(argument) for argument in zip(*arrays, strict=True)]
+
+
+def read_public(public: Mapping[str, Any] | None) -> dict[str, Array]:
+    if not isinstance(public, Mapping | None):
+        raise InputError('public must map argument names to values, as in {"edge_index": e}.')
+    return {name: to_array(x, f"Public input {name!r}") for name, x in (public or {}).items()}
+
+
+def require_known(public: Mapping[str, Array], names: Sequence[str]) -> None:
+    for name in public:
+        if name not in names:
+            raise InputError(f"public= names {name!r}. The model's inputs are: {', '.join(names)}.")

@@ -1,0 +1,1 @@
+"""The one importer: every kind of model reaches the graph through ONNX."""

@@ -1,0 +1,45 @@
+"""One handler for each ONNX operator, for every opset. Importing a module registers its own."""
+
+import onnx_ir
+
+from hushnet.frontends.onnx.handlers import (  # noqa: F401
+    activations,
+    arithmetic,
+    convolution,
+    dense,
+    normalization,
+    pooling,
+    reductions,
+    shapes,
+)
+from hushnet.frontends.onnx.handlers.constants import initializer
+from hushnet.frontends.onnx.site import HANDLERS, Handler
+from hushnet.ir.problems import Unsupported
+
+__all__ = ["Handler", "find", "initializer"]
+
+_DOMAINS = ("", "ai.onnx")
+_CAUSES = {
+    op_type: cause
+    for op_types, cause in (
+        (("TopK", "NonMaxSuppression"), "its result's positions depend on secret values"),
+        (("NonZero", "Unique", "Compress"), "its result's size depends on secret values"),
+        (("If", "Loop", "Scan"), "an encrypted program can't branch or loop"),
+        (("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform"), "it is random"),
+        (("RandomNormalLike", "RandomUniformLike"), "it is random"),
+    )
+    for op_type in op_types
+}
+
+
+def find(node: onnx_ir.Node) -> Handler:
+    if node.domain not in _DOMAINS:
+        raise Unsupported(
+            f"it belongs to the custom domain {node.domain!r}",
+            "export the model with standard ONNX operators, before any runtime optimizes it",
+        )
+    if node.op_type not in HANDLERS:
+        raise Unsupported(
+            _CAUSES.get(node.op_type, f"the operator {node.op_type!r} isn't supported")
+        )
+    return HANDLERS[node.op_type]

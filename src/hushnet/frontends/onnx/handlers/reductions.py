@@ -1,0 +1,65 @@
+"""Reductions along axes."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from hushnet.frontends.onnx.site import Site, handles
+from hushnet.ir import build
+from hushnet.ir.graph import Node, elementwise
+
+
+def _sum(x: Node, axes: Sequence[int]) -> Node:
+    return build.reduce("sum", x, axes)
+
+
+def _min(x: Node, axes: Sequence[int]) -> Node:
+    return _reversed(build.reduce("max", _reversed(x), axes))
+
+
+def _reversed(x: Node) -> Node:
+    """Reverses the order of values, and is its own inverse."""
+    if x.dtype == "bool":
+        return elementwise("not", x)
+    return -x if x.is_float else (np.iinfo(x.dtype).max if x.dtype.startswith("u") else -1) - x
+
+
+def _log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
+    peak = build.reduce("max", x, axes)
+    return elementwise("log", _sum(elementwise("exp", x - peak), axes)) + peak
+
+
+_REDUCTIONS: dict[str, Callable[[Node, Sequence[int]], Node]] = {
+    "ReduceSum": _sum,
+    "ReduceMean": build.mean,
+    "ReduceMax": lambda x, axes: build.reduce("max", x, axes),
+    "ReduceMin": _min,
+    "ReduceProd": lambda x, axes: build.reduce("prod", x, axes),
+    "ReduceL1": lambda x, axes: _sum(elementwise("abs", x), axes),
+    "ReduceL2": lambda x, axes: elementwise("sqrt", _sum(x * x, axes)),
+    "ReduceSumSquare": lambda x, axes: _sum(x * x, axes),
+    "ReduceLogSum": lambda x, axes: elementwise("log", _sum(x, axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+
+
+@handles(*_REDUCTIONS)
+def _reduce(site: Site) -> Node:
+    x, keep = site[0], site.attribute("keepdims", 1)
+    everything = [] if site.attribute("noop_with_empty_axes", 0) else range(x.rank)
+    axes = np.ravel(site.setting(1, "axes", [])).tolist() or everything
+    result = _REDUCTIONS[site.node.op_type](x, axes)
+    return result if keep else build.squeeze(result, axes)
+
+
+@handles("ArgMax", "ArgMin")
+def _arg_extreme(site: Site) -> Node:
+    x = site[0] if site.node.op_type == "ArgMax" else _reversed(site[0])
+    axis, last = site.attribute("axis", 0), site.attribute("select_last_index", 0)
+    if last:
+        index = (
+            x.shape[axis] - 1 - build.argmax(build.take(x, axis, range(x.shape[axis])[::-1]), axis)
+        )
+    else:
+        index = build.argmax(x, axis)
+    return index if site.attribute("keepdims", 1) else build.squeeze(index, [axis])

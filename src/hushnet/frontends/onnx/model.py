@@ -1,0 +1,141 @@
+"""ONNX models: loading them, fitting calibration data to their inputs, and running them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir
+
+from hushnet.arrays import Array
+from hushnet.errors import InputError, ModelError, first_line
+from hushnet.frontends.calibration import Samples, require_known
+from hushnet.frontends.original import Original, SecretInput
+from hushnet.runtime.files import PathLike, as_path, reporting
+from hushnet.runtime.inputs import to_dtype
+
+
+def from_onnx(
+    source: onnx.ModelProto | PathLike, samples: Samples, public: Mapping[str, Array]
+) -> Original:
+    proto = source if isinstance(source, onnx.ModelProto) else _read(as_path(source))
+    model = deserialize(proto)
+    values = {str(value.name): value for value in model.graph.inputs}
+    require_known(public, list(values))
+    secret = [name for name in values if name not in {*public, *model.graph.initializers}]
+    samples.require_inputs(secret)
+    inputs = [
+        _fit(values[name], array, samples.whole_calls)
+        for name, array in zip(secret, samples.arrays, strict=True)
+    ]
+    fixed = {n: to_dtype(x, _dtype(values[n]), f"Public input {n!r}") for n, x in public.items()}
+    declared = [_dimensions(values[spec.onnx_name]) for spec in inputs if spec.batched]
+    batch = max((shape[0] or 1 for shape in declared if shape), default=1)
+    is_dynamic = len(declared) == len(inputs) and not any(shape and shape[0] for shape in declared)
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        session, count = _session(proto), len(arrays[0])
+        size, results = count if is_dynamic else batch, []
+        for start in range(0, count, size):
+            rows = np.arange(start, start + size) % count
+            feeds = {
+                spec.onnx_name: np.asarray(array[rows if spec.batched else start])
+                for spec, array in zip(inputs, arrays, strict=True)
+            }
+            results.append(session(feeds | fixed))
+        whole = [np.stack(parts) for parts in zip(*results, strict=True)]
+        return [y.ravel()[: y.size * count // (len(results) * size)] for y in whole]
+
+    return Original(model, inputs, fixed, run, batch)
+
+
+def _read(path: Path) -> onnx.ModelProto:
+    with reporting("read", path), path.open("rb") as file:
+        if file.read(2) in (b"PK", b"\x80\x02", b"\x80\x04"):
+            raise ModelError(
+                f"{path} is an archive or a pickle, such as a PyTorch checkpoint, and not ONNX. "
+                "Export it with torch.onnx.export, or pass the module to hushnet.compile."
+            )
+    try:
+        return onnx.load(path, format="protobuf")
+    except Exception as error:  # The parser has exception types of its own.
+        raise ModelError(
+            f"{path} can't be read as an ONNX model: {first_line(error)}. Check that it is whole, "
+            "and that any file of external data is beside it."
+        ) from error
+
+
+def deserialize(proto: onnx.ModelProto) -> onnx_ir.Model:
+    if not proto.graph.output:
+        raise ModelError("The ONNX model is empty: it has no outputs. Export it again.")
+    try:
+        return onnx_ir.from_proto(proto)
+    except Exception as error:
+        raise ModelError(
+            f"The ONNX model is malformed: {first_line(error)}. Export it again."
+        ) from error
+
+
+def _dtype(value: onnx_ir.Value) -> str:
+    if not isinstance(value.type, onnx_ir.TensorType) or not value.type.dtype:
+        raise ModelError(
+            f"Input {value.name!r} is not a tensor. Export a model that takes tensors."
+        )
+    return value.type.dtype.numpy().name
+
+
+def _dimensions(value: onnx_ir.Value) -> list[int | None] | None:
+    if value.shape is None:
+        return None
+    return [n if isinstance(n, int) and n > 0 else None for n in value.shape]
+
+
+def _fit(value: onnx_ir.Value, array: Array, whole_calls: bool) -> SecretInput:
+    name, declared, shape = str(value.name), _dimensions(value), array.shape[1:]
+    if declared is None:
+        return SecretInput(name, name, shape, _dtype(value), not whole_calls)
+
+    def fits(expected: list[int | None]) -> bool:
+        pairs = zip(expected, shape, strict=False)
+        return len(expected) == len(shape) and all(n in (None, given) for n, given in pairs)
+
+    batched = bool(declared) and not whole_calls and fits(declared[1:])
+    # Where the first axis may be a batch, a whole call would mistake a stray axis for it.
+    if not batched and not (fits(declared) and (whole_calls or declared[:1] != [None])):
+        wanted = declared if whole_calls or len(declared) < 2 else declared[1:]
+        expected = ", ".join(["samples", *(str(n or "any") for n in wanted)])
+        raise InputError(
+            f"The calibration data for input {name!r} has shape {array.shape}. "
+            f"Expected ({expected})."
+        )
+    return SecretInput(name, name, shape, _dtype(value), batched)
+
+
+def _session(proto: onnx.ModelProto) -> Callable[[dict[str, Array]], list[Any]]:
+    """ONNX Runtime where it is installed and copes; otherwise onnx's slower evaluator."""
+    try:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        fast = onnxruntime.InferenceSession(
+            proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+    except Exception:
+        fast = None
+
+    def run(feeds: dict[str, Array]) -> list[Any]:
+        from onnx.reference import ReferenceEvaluator
+
+        try:
+            with np.errstate(all="ignore"):
+                return list((fast or ReferenceEvaluator(proto)).run(None, feeds))
+        except Exception as error:
+            raise ModelError(
+                f"The ONNX model itself fails on the calibration data: {first_line(error)}. "
+                "Check it with onnx.checker, or install onnxruntime, which runs more models."
+            ) from error
+
+    return run

@@ -1,0 +1,73 @@
+"""What a handler sees of an ONNX node, and the table of handlers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import onnx_ir
+
+from hushnet.ir.graph import Node
+from hushnet.ir.problems import Unsupported
+
+_REQUIRED = object()
+
+
+@dataclass
+class Site:
+    node: onnx_ir.Node
+    inputs: list[Node | None]
+    opset: int
+    exported_batch: int
+    read: set[str] = field(default_factory=set)
+    """The attributes that the handler has seen. Any other one would be silently ignored."""
+
+    def __getitem__(self, index: int) -> Node:
+        if (node := self.optional(index)) is None:
+            raise ValueError(f"its input {index} is missing")
+        return node
+
+    def optional(self, index: int) -> Node | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def all(self) -> list[Node]:
+        return [self[index] for index in range(len(self.inputs))]
+
+    def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
+        self.read.add(name)
+        if name in self.node.attributes:
+            return self.node.attributes[name].value
+        if default is _REQUIRED:
+            raise ValueError(f"its attribute {name} is missing")
+        return default
+
+    def ignore(self, *names: str) -> None:
+        self.read.update(names)
+
+    def choice(self, name: str, *options: Any) -> Any:
+        """An attribute with few valid values, of which the first is its default."""
+        if (value := self.attribute(name, options[0])) not in options:
+            raise Unsupported(f"it has {name}={value!r}", f"one of {', '.join(map(repr, options))}")
+        return value
+
+    def setting(self, index: int, name: str, default: Any = _REQUIRED) -> Any:
+        """Numbers that are an attribute in older opsets, and a constant input in newer ones."""
+        node = self.optional(index)
+        return self.attribute(name, default) if node is None else node.value.tolist()
+
+    def wants(self, output: int) -> bool:
+        outputs = self.node.outputs
+        return output < len(outputs) and (
+            bool(outputs[output].uses()) or outputs[output].is_graph_output()
+        )
+
+
+Handler: TypeAlias = Callable[[Site], Node | Sequence[Node | None]]
+HANDLERS: dict[str, Handler] = {}
+
+
+def handles(*op_types: str) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(op_types, handler))
+        return handler
+
+    return register

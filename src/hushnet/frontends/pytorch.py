@@ -1,0 +1,190 @@
+"""PyTorch modules, by way of ONNX."""
+
+import inspect
+import io
+import logging
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr
+from typing import Any
+
+import numpy as np
+import onnx_ir
+import torch
+
+from hushnet.arrays import Array
+from hushnet.errors import InputError, ModelError, first_line
+from hushnet.frontends.calibration import Samples, require_known
+from hushnet.frontends.onnx.origins import WRAPPED, user_line
+from hushnet.frontends.original import Original, SecretInput
+
+
+class _Call(torch.nn.Module):
+    """Calls the user's model with tensors alone, and returns its outputs as a flat tuple."""
+
+    def __init__(self, model: torch.nn.Module, names: Sequence[str], positional: int) -> None:
+        super().__init__()
+        self.add_module(WRAPPED, model)
+        self.names, self.positional = names, positional
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        named = dict(zip(self.names[self.positional :], tensors[self.positional :], strict=True))
+        return tuple(_tensors_in(getattr(self, WRAPPED)(*tensors[: self.positional], **named)))
+
+
+def _tensors_in(result: Any) -> list[torch.Tensor]:
+    if isinstance(result, torch.Tensor):
+        return [result]
+    items = result.values() if isinstance(result, Mapping) else result
+    is_nested = isinstance(result, Mapping | tuple | list)
+    return [tensor for item in items for tensor in _tensors_in(item)] if is_nested else []
+
+
+def from_pytorch(model: torch.nn.Module, samples: Samples, public: Mapping[str, Array]) -> Original:
+    names, positional = _arguments(model, samples, public)
+    secret = [name for name in names if name not in public]
+    call, batched = _Call(model, names, positional), not samples.whole_calls
+    like = next((p for p in model.parameters() if p.is_floating_point()), torch.zeros(()))
+    if like.dtype == torch.bfloat16:
+        raise ModelError("The model is in bfloat16. Compile model.float() instead.")
+    integers_are_numbers = False
+
+    def tensor(array: Array, is_number: bool) -> torch.Tensor:
+        dtype = like.dtype if is_number or array.dtype.kind == "f" else None
+        native = np.array(array, array.dtype.newbyteorder("="), order="C")
+        return torch.from_numpy(native).to(like.device, dtype)
+
+    def arguments(arrays: Sequence[Array]) -> tuple[torch.Tensor, ...]:
+        given = {n: tensor(a, integers_are_numbers) for n, a in zip(secret, arrays, strict=True)}
+        return tuple(
+            given[name] if name in given else tensor(public[name], False) for name in names
+        )
+
+    def run_once(arrays: Sequence[Array]) -> list[Array]:
+        try:
+            with _for_inference(model):
+                return [output.cpu().numpy() for output in call(*arguments(arrays))]
+        except Exception as error:
+            raise InputError(
+                f"The model fails on calibration data of shape "
+                f"{', '.join(str(array.shape) for array in samples.arrays)}: {first_line(error)}. "
+                f"{_expected_by(model)}The first axis must count samples, and the rest must be "
+                "what the model takes."
+            ) from error
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        if batched:
+            return run_once(arrays)
+        calls = [run_once(arguments) for arguments in zip(*arrays, strict=True)]
+        return [np.stack(output) for output in zip(*calls, strict=True)]
+
+    first = [array[:1] if batched else array[0] for array in samples.arrays]
+    try:
+        outputs = run_once(first)
+    except InputError:  # Pixels and table cells often come as integers, as tokens do.
+        integers_are_numbers = True
+        outputs = run_once(first)
+    if not outputs:
+        raise ModelError("The model's forward returns no tensor. Return a tensor or a tuple.")
+    exported = _export(call, arguments(first))
+    values = dict(zip(names, exported.graph.inputs, strict=False))
+    inputs = [
+        SecretInput(str(values[name].name), name, array.shape[1:], _dtype(values[name]), batched)
+        for name, array in zip(secret, samples.arrays, strict=True)
+    ]
+    fixed = {str(values[n].name): array.astype(_dtype(values[n])) for n, array in public.items()}
+    return Original(exported, inputs, fixed, run)
+
+
+def _dtype(value: onnx_ir.Value) -> str:
+    return (value.dtype or onnx_ir.DataType.FLOAT).numpy().name
+
+
+def _arguments(
+    model: torch.nn.Module, samples: Samples, public: Mapping[str, Array]
+) -> tuple[list[str], int]:
+    """The names of the arguments to pass, and how many of them go by position."""
+    parameters = list(inspect.signature(model.forward).parameters.values())
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    require_known(public, [p.name for p in named])
+    free = [p for p in named if p.name not in public]
+    count = max(len(samples.arrays), sum(p.default is p.empty for p in free))
+    secret = [p.name for p in free[:count]]
+    order = [p.name for p in named if p.kind != p.KEYWORD_ONLY]
+    if any(p.kind == p.VAR_POSITIONAL for p in parameters):
+        extra = [f"input_{i}" for i in range(len(secret), count)]
+        secret, order = secret + extra, order + extra
+    samples.require_inputs(secret)
+    passed = {*secret, *public}
+    positional = next((i for i, name in enumerate(order) if name not in passed), len(order))
+    everything = dict.fromkeys(order + [p.name for p in named])
+    return [name for name in everything if name in passed], positional
+
+
+def _expected_by(model: torch.nn.Module) -> str:
+    for name, layer in model.named_modules():
+        for attribute, what in (("in_features", "features"), ("in_channels", "channels")):
+            if hasattr(layer, attribute):
+                layer_name = name or type(layer).__name__
+                return (
+                    f"Its first layer, {layer_name}, expects {getattr(layer, attribute)} {what}. "
+                )
+    return ""
+
+
+@contextmanager
+def _for_inference(model: torch.nn.Module) -> Iterator[None]:
+    """Evaluation mode, with the user's own modes put back afterwards."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter remarks on its own internals, which a user can do nothing about."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(previous)
+
+
+def _export(call: _Call, arguments: tuple[torch.Tensor, ...]) -> onnx_ir.Model:
+    try:
+        with _for_inference(call), _quietly():
+            # The optimizer merges nodes, and loses the user's names for them.
+            program = torch.onnx.export(call, arguments, dynamo=True, optimize=False, verbose=False)
+    except ImportError as error:
+        raise ModelError(
+            f"PyTorch's exporter needs {error.name}. Install hushnet with its `torch` extra."
+        ) from error
+    except Exception as error:
+        raise _export_error(error) from error
+    if program is None:
+        raise ModelError("PyTorch's exporter returned nothing. Upgrade to PyTorch 2.9 or later.")
+    return program.model
+
+
+def _export_error(error: BaseException) -> ModelError:
+    while error.__cause__:
+        error = error.__cause__
+    text = re.sub(r"\x1b\[\d+m", "", str(error))
+    where = f" ({line})" if (line := user_line(text)) else ""
+    if "data-dependent" in text.lower():
+        return ModelError(
+            f"The model{where} takes a branch or a shape from its input's values, which the server "
+            "can't see.\n  Try: torch.where in place of the branch, or public= for that input."
+        )
+    return ModelError(
+        f"PyTorch can't export the model{where}: {first_line(Exception(text))}.\n"
+        "  Try: move that operation out of the model, or export it to ONNX yourself."
+    )

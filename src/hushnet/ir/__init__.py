@@ -1,0 +1,1 @@
+"""The graph, its operators, and the NumPy reference that defines them."""

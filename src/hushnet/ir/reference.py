@@ -1,0 +1,47 @@
+"""Runs a graph in the clear, with NumPy."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hushnet.arrays import Array
+from hushnet.ir.graph import Graph, Node, compute
+from hushnet.ir.operators import Constant, Input
+
+_ELEMENTS_AT_ONCE = 2**22
+
+
+def trace(graph: Graph, inputs: Sequence[Array]) -> Iterator[tuple[Node, Array]]:
+    """Each node with its value, which is dropped after its last use."""
+    given = dict(zip(graph.inputs, inputs, strict=True))
+    last_use = {source: node for node in graph.nodes for source in node.inputs}
+    values: dict[Node, Array] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, Input):
+            values[node] = given[node].astype(node.dtype, copy=False)
+        elif isinstance(node.op, Constant):
+            values[node] = node.op.value[None]
+        else:
+            values[node] = compute(node.op, (values[x] for x in node.inputs), node.dtype)
+        yield node, values[node]
+        for source in set(node.inputs):
+            if last_use[source] is node:
+                del values[source]
+
+
+def sample_groups(samples: int, elements_each: int) -> list[slice]:
+    """Splits a batch so that memory doesn't grow with it."""
+    step = max(1, _ELEMENTS_AT_ONCE // max(elements_each, 1))
+    return [slice(start, min(start + step, samples)) for start in range(0, samples, step)]
+
+
+def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+    """Inputs and outputs have a first axis that counts samples."""
+    samples = len(inputs[0]) if inputs else 1
+    results = {node: np.empty((samples, *node.shape), node.dtype) for node in graph.outputs}
+    largest = max((node.size for node in graph.nodes if node.secret), default=1)
+    for group in sample_groups(samples, largest):
+        for node, value in trace(graph, [x[group] for x in inputs]):
+            if node in results:
+                results[node][group] = value
+    return [results[node] for node in graph.outputs]

@@ -1,0 +1,49 @@
+"""A graph as plain records, for files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from hushnet.arrays import Shape
+from hushnet.ir.graph import UNKNOWN, Graph, Node
+from hushnet.ir.operators import Operator
+from hushnet.ir.problems import Unsupported
+from hushnet.ir.verify import verify
+
+
+@dataclass(frozen=True)
+class StoredNode:
+    op: Operator
+    inputs: tuple[int, ...]
+    shape: Shape
+    dtype: str
+
+
+@dataclass(frozen=True)
+class StoredGraph:
+    nodes: tuple[StoredNode, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+    @classmethod
+    def of(cls, graph: Graph) -> StoredGraph:
+        number = {node: i for i, node in enumerate(graph.nodes)}.__getitem__
+        nodes = (
+            StoredNode(n.op, tuple(map(number, n.inputs)), n.shape, n.dtype) for n in graph.nodes
+        )
+        return cls(
+            tuple(nodes), tuple(map(number, graph.inputs)), tuple(map(number, graph.outputs))
+        )
+
+    @cached_property
+    def graph(self) -> Graph:
+        """Raises ValueError if the records make no graph."""
+        nodes: dict[int, Node] = {}
+        try:
+            for i, stored in enumerate(self.nodes):
+                inputs = tuple(nodes[source] for source in stored.inputs)
+                nodes[i] = Node(stored.op, inputs, stored.shape, stored.dtype, UNKNOWN)
+            return verify(Graph((nodes[i] for i in self.inputs), (nodes[i] for i in self.outputs)))
+        except (KeyError, Unsupported) as error:
+            raise ValueError("a graph is malformed") from error

@@ -1,0 +1,85 @@
+"""Leaves the weight-free work at either end of a model to the client, where it is free."""
+
+from dataclasses import dataclass
+
+from hushnet.errors import ModelError
+from hushnet.ir.graph import Graph, Node, extract, is_weight
+from hushnet.ir.linearity import is_affine
+from hushnet.ir.verify import verify
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each graph's outputs are the next one's inputs."""
+
+    before: Graph
+    server: Graph
+    after: Graph
+
+
+def split(graph: Graph) -> Split:
+    if not any(node.secret for node in graph.outputs):
+        raise ModelError(
+            "The model's outputs don't depend on its secret inputs, so there is nothing to "
+            "encrypt. Check that forward uses its arguments, and that they aren't all public."
+        )
+    consumers = graph.consumers()
+    before = _head(graph, consumers)
+    after = _tail(graph, consumers, before)
+    secret = [node for node in graph.nodes if node.secret]
+
+    def leaving(inside: set[Node]) -> list[Node]:
+        return [
+            node
+            for node in secret
+            if node in inside and (node in graph.outputs or not inside.issuperset(consumers[node]))
+        ]
+
+    # `decrypt` sees only the reply, so what the tail needs of the head passes through the server.
+    sent, returned = leaving(before), leaving(set(secret) - after)
+    cuts = ((graph.inputs, sent), (sent, returned), (returned, graph.outputs))
+    return Split(*(verify(extract(inputs, outputs)) for inputs, outputs in cuts))
+
+
+def _is_weight_free(node: Node) -> bool:
+    return node.secret and not any(map(is_weight, node.inputs))
+
+
+def _secret_inputs(node: Node) -> set[Node]:
+    return {source for source in node.inputs if source.secret}
+
+
+def _head(graph: Graph, consumers: dict[Node, list[Node]]) -> set[Node]:
+    head: set[Node] = set()
+    for node in graph.nodes:
+        if _is_weight_free(node) and _secret_inputs(node) <= head:
+            head.add(node)
+    # Affine work is free on the server too, so it goes there if that makes the request smaller.
+    smallest: dict[Node, int] = {}
+    for node in filter(head.__contains__, graph.nodes):
+        upstream = sum(smallest[source] for source in _secret_inputs(node))
+        smallest[node] = min(node.size, upstream) if node.inputs and is_affine(node) else node.size
+    for node in reversed(graph.nodes):
+        if node in head and smallest[node] < node.size and head.isdisjoint(consumers[node]):
+            head.remove(node)
+    return head
+
+
+def _tail(graph: Graph, consumers: dict[Node, list[Node]], head: set[Node]) -> set[Node]:
+    tail: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if _is_weight_free(node) and node not in head and tail.issuperset(consumers[node]):
+            tail.add(node)
+    # Affine work stays on the server unless it makes the reply larger. That also keeps there a
+    # bias of one element, which looks like any other number.
+    for node in filter(tail.__contains__, graph.nodes):
+        sources = _secret_inputs(node)
+        shrinks = node.size <= sum(source.size for source in sources)
+        feeds_reduction = any(_shrinks_for_free(user, tail) for user in consumers[node])
+        if is_affine(node) and tail.isdisjoint(sources) and (shrinks or feeds_reduction):
+            tail.remove(node)
+    return tail
+
+
+def _shrinks_for_free(node: Node, tail: set[Node]) -> bool:
+    return node in tail and is_affine(node) and node.size < node.inputs[0].size

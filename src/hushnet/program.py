@@ -1,0 +1,143 @@
+"""A compiled model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from hushnet.backends.tfhe.simulate import Simulator
+from hushnet.backends.tfhe.validate import check_noise, check_structure
+from hushnet.clear_ends import Outputs, check_client, to_outputs, to_turns
+from hushnet.client import Client
+from hushnet.costs import Cost, cost_of
+from hushnet.errors import InputError, counted, warn
+from hushnet.records import ClientRecord, ProgramRecord
+from hushnet.report import describe
+from hushnet.runtime import container
+from hushnet.runtime.files import PathLike
+from hushnet.runtime.resources import memory_budget, out_of_memory, thread_count
+from hushnet.server import Server
+
+
+@dataclass(frozen=True)
+class Region:
+    """Layers that run together on one back end."""
+
+    backend: str
+    nodes: tuple[str, ...]
+
+
+class Program:
+    """It comes from `hushnet.compile` or `hushnet.load`."""
+
+    def __init__(self, record: ProgramRecord) -> None:
+        self._record = record
+        self._ends = ClientRecord(
+            record.program_id, record.before, record.plan.encoding, record.after
+        )
+        self._server = Server(record)
+        self._own_client: Client | None = None
+
+    def __repr__(self) -> str:
+        return f"<hushnet.Program {self._record.program_id[:8]}, {counted(self.cost.lookups, 'lookup')}>"
+
+    @cached_property
+    def cost(self) -> Cost:
+        return cost_of(self._record)
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        layers = self._record.layers
+        return tuple(
+            Region(p.backend, tuple(layers[i].name for i in p.layers)) for p in self._record.parts
+        )
+
+    def report(self) -> str:
+        """For each layer: where it runs, its cost and its share of the error."""
+        return describe(self._record, self.cost)
+
+    def save(self, path: PathLike) -> None:
+        container.write(path, "program", lambda: self._record)
+
+    def client(self) -> Client:
+        """A client with a new secret key. It holds none of the server's weights."""
+        return Client(self._ends)
+
+    def run(
+        self,
+        *inputs: Any,
+        client: Client | None = None,
+        threads: int | None = None,
+        memory: int | None = None,
+    ) -> Outputs:
+        """Encrypts, evaluates and decrypts. Without `client` it makes one, once, and keeps it."""
+        count, budget = thread_count(threads), memory_budget(memory)
+        if client is None:
+            client = self._own_client = self._own_client or self.client()
+        elif not isinstance(client, Client):
+            raise InputError(f"client must be a hushnet.Client, not {type(client).__name__}.")
+        with out_of_memory("running the program"):
+            request = client._request(inputs, count)
+            request.require_program(self._record.program_id, "The client")
+            reply = self._server.evaluate(request, lambda: client._make_keys(count), count, budget)
+            return client._outputs(reply)
+
+    def evaluate(
+        self,
+        request: container.Source,
+        keys: container.Source,
+        *,
+        threads: int | None = None,
+        memory: int | None = None,
+    ) -> bytes:
+        """The server's part: a reply, from a request and evaluation keys, as bytes or paths."""
+        count, budget = thread_count(threads), memory_budget(memory)
+        with out_of_memory("evaluating"):
+            checked = self._server.read_request(request)
+            opened = self._server.read_keys(keys, checked)
+            return container.dump(
+                "reply", self._server.evaluate(checked, lambda: opened, count, budget)
+            )
+
+    def simulate(self, *inputs: Any, seed: int | None = None) -> Outputs:
+        """In the clear and fast, with the noise and the wrap-around of a real run."""
+        if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+            raise InputError(f"seed must be a whole number from 0 up, or None; it is {seed!r}.")
+        return self._in_the_clear(inputs, np.random.default_rng(seed))
+
+    def reference(self, *inputs: Any) -> Outputs:
+        """In the clear, without noise. With `exact=True`, a real run equals this."""
+        return self._in_the_clear(inputs, None)
+
+    def _in_the_clear(self, inputs: tuple[Any, ...], random: np.random.Generator | None) -> Outputs:
+        with out_of_memory("simulating"):
+            turns, single = to_turns(self._ends, inputs)
+            simulator = Simulator(self._record.plan, random)
+            outputs = to_outputs(self._ends, simulator.run(turns), single)
+        if wrapped := +simulator.wrapped:
+            warn(
+                f"{counted(wrapped.total(), 'sum')} left the calibrated range and wrapped around, "
+                f"as in a real run; the first in {self._record.layers[next(iter(wrapped))]}. If the "
+                "error is too large, compile with more calibration data like these inputs."
+            )
+        return outputs
+
+
+def load(path: container.Source) -> Program:
+    """Reads what `Program.save` wrote."""
+    with out_of_memory("loading a program"):
+        opened = container.load("program", ProgramRecord, path, copy=True)
+        record, count = opened.content, len(opened.content.layers)
+        program = Program(record)
+        with opened.checking():
+            check_client(program._ends)
+            check_structure(record.plan, count)
+            check_noise(record.plan)
+            numbers = (number for part in record.parts for number in part.layers)
+            if len(record.error_shares) != count or not all(
+                0 <= number < count for number in numbers
+            ):
+                raise ValueError("its list of layers is malformed")
+    return program

@@ -1,0 +1,78 @@
+"""What each kind of file holds. Class and field names are part of the format."""
+
+from dataclasses import dataclass
+
+from hushnet.arrays import Array
+from hushnet.backends.tfhe.keys import SeededKeys, SeededTensor
+from hushnet.backends.tfhe.plan import Encoding, Plan
+from hushnet.errors import InputError
+from hushnet.ir.problems import Origin
+from hushnet.ir.stored import StoredGraph
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Layers that run in one place."""
+
+    backend: str
+    layers: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ProgramRecord:
+    program_id: str
+    """A hash of the rest, as it was when compiled."""
+    before: StoredGraph
+    plan: Plan
+    after: StoredGraph
+    layers: tuple[Origin, ...]
+    parts: tuple[Part, ...]
+    error: float
+    error_shares: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ClientRecord:
+    program_id: str
+    before: StoredGraph
+    encoding: Encoding
+    after: StoredGraph
+
+
+@dataclass(frozen=True, eq=False)
+class Keyed:
+    """What belongs to one program and one secret key."""
+
+    program_id: str
+    key_id: str
+
+    def require_program(self, program_id: str, name: str) -> None:
+        if self.program_id != program_id:
+            raise InputError(
+                f"{name} was made for another program ({self.program_id[:8]!r}, and this is "
+                f"{program_id[:8]!r}). Use that program, or make a new client from this one."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class SecretKeyRecord(Keyed):
+    bits: Array
+
+
+@dataclass(frozen=True, eq=False)
+class KeysRecord(Keyed):
+    keys: SeededKeys | None
+    """A program with no lookup needs none."""
+
+
+@dataclass(frozen=True, eq=False)
+class RequestRecord(Keyed):
+    single: bool
+    """Whether it was one sample without a batch axis."""
+    inputs: tuple[SeededTensor, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ReplyRecord(Keyed):
+    single: bool
+    outputs: tuple[Array, ...]

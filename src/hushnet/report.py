@@ -1,0 +1,61 @@
+"""A program, described as text."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from hushnet.costs import Cost
+from hushnet.ir.graph import Node
+from hushnet.ir.problems import printable
+from hushnet.records import ProgramRecord
+from hushnet.runtime import units
+
+
+def table(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
+    """The first columns are aligned left, and the others right."""
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if i < text_columns else cell.rjust(width)
+            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def _signature(nodes: Iterable[Node]) -> str:
+    return ", ".join(
+        f"{printable(getattr(n.op, 'name', ''))} {n.dtype}{list(n.shape)}".strip() for n in nodes
+    )
+
+
+def describe(record: ProgramRecord, cost: Cost) -> str:
+    plan = record.plan
+    rows = [("Layer", "Kind", "Runs on", "Lookups", "Time", "Error share")]
+    for layer in cost.layers:
+        rows.append(
+            (
+                f"{layer.name} ({layer.location})" if layer.location else layer.name,
+                layer.op,
+                "client" if layer.backend == "reference" else f"server, {layer.backend}",
+                f"{layer.lookups:,}" if layer.lookups else "",
+                units.duration(layer.seconds) if layer.seconds else "",
+                f"{layer.error_share:.1%}" if layer.error_share else "",
+            )
+        )
+    mode = "noise counts as quantization error"
+    if plan.failure_probability is not None:
+        mode = f"exact but for a chance of 2^{math.log2(plan.failure_probability):.4g} per lookup"
+    outputs = ", ".join(f"{n.dtype}{list(n.shape)}" for n in record.after.graph.outputs)
+    facts = {
+        "Inputs": _signature(record.before.graph.inputs),
+        "Outputs": outputs,
+        "Precision": f"{plan.bits:g} bits; {mode}",
+        "Error": f"{record.error:.2%}, simulated on calibration samples",
+        "Time": f"about {units.duration(cost.seconds)} a sample on one core, for {cost.lookups:,} lookups",
+        "Memory": units.size(cost.peak_bytes),
+        "Sizes": f"keys {units.size(cost.key_bytes)}, request {units.size(cost.request_bytes)}, "
+        f"reply {units.size(cost.reply_bytes)}",
+        "Security": f"132 bits; TFHE with {plan.parameters}",
+    }
+    return "\n".join([*table(rows, 3), "", *(f"{name:<11}{fact}" for name, fact in facts.items())])

@@ -1,0 +1,92 @@
+"""Turns what users pass into checked arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hushnet.arrays import Array
+from hushnet.errors import InputError, counted, first_line
+from hushnet.ir.graph import Node
+
+
+def to_array(value: Any, label: str) -> Array:
+    """Finite numbers, from an array, a tensor, a data frame or nested lists."""
+    if np.ma.is_masked(value):
+        raise InputError(f"{label} has masked values. Fill them in or remove those samples.")
+    try:
+        array = np.asarray(_without_tensors(value))
+        if array.dtype == object and not any(isinstance(item, str) for item in array.flat):
+            array = array.astype(np.float64)
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        raise InputError(
+            f"{label} is not an array of numbers ({first_line(error)}). Pass a NumPy array, a "
+            "tensor, or lists of equal length."
+        ) from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{label} holds {array.dtype.name} values. Convert them to real numbers.")
+    require_finite(array, label, "Fill in or remove such values.")
+    return array
+
+
+def _without_tensors(value: Any) -> Any:
+    if hasattr(value, "detach"):
+        tensor = value.detach().cpu()
+        return (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy()
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        return [_without_tensors(item) for item in value]
+    return value
+
+
+def require_finite(array: Array, label: str, fix: str) -> None:
+    bad = ~np.isfinite(array)
+    if bad.any():
+        index = np.unravel_index(bad.argmax(), array.shape)
+        found = "NaN" if np.isnan(array[index]) else "infinity"
+        raise InputError(
+            f"{label} holds {found} at index {tuple(map(int, index))}, where a finite number was "
+            f"expected ({counted(int(bad.sum()), 'such value')} in all). {fix}"
+        )
+
+
+def to_dtype(array: Array, dtype: str, label: str) -> Array:
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype, copy=False)
+    if not (np.isfinite(converted) if converted.dtype.kind == "f" else converted == array).all():
+        raise InputError(f"{label} has values that aren't {dtype}, the model's type. Convert them.")
+    return converted
+
+
+def read_inputs(expected: Sequence[Node], given: Sequence[Any]) -> tuple[list[Array], bool]:
+    """The inputs with a first axis that counts samples, and whether it had to be added."""
+    names = [getattr(node.op, "name", "") for node in expected]
+    if len(given) != len(expected):
+        raise InputError(
+            f"The program takes {counted(len(expected), 'input')} ({', '.join(names)}), and got "
+            f"{len(given)}. Pass each as an argument of its own."
+        )
+    arrays, single = [], True
+    for node, name, value in zip(expected, names, given, strict=True):
+        label = f"Input {name!r}"
+        array = to_array(value, label)
+        if array.shape == node.shape:
+            array = array[None]
+        elif array.ndim and array.shape[1:] == node.shape and len(array):
+            single = False
+        else:
+            batch = ", ".join(["N", *map(str, node.shape)])
+            raise InputError(
+                f"{label} has shape {array.shape}. Expected {node.shape} for one sample, or "
+                f"({batch}) for N samples, N being at least 1."
+            )
+        arrays.append(to_dtype(array, node.dtype, label))
+    require_equal_lengths(arrays, "The inputs")
+    return arrays, single
+
+
+def require_equal_lengths(arrays: Sequence[Array], label: str) -> None:
+    if len(set(map(len, arrays))) > 1:
+        raise InputError(
+            f"{label} have {' and '.join(str(len(array)) for array in arrays)} samples. "
+            "Give the same number for each."
+        )
