@@ -121,7 +121,8 @@ def main() -> None:
     for name in arguments.workloads:
         work = getattr(workloads, name)()
         print(
-            f"\n{name}: float accuracy {(work.float_outputs().argmax(1) == work.y_test).mean():.1%}\n"
+            f"\n{name}: float accuracy "
+            f"{(work.float_outputs().argmax(1) == work.y_test).mean():.1%}\n"
         )
         header(
             "",

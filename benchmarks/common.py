@@ -33,7 +33,8 @@ def machine() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return f"{names[0] if names else platform.processor()}, {platform.machine()}, {os.cpu_count()} cores"
+    name = names[0] if names else platform.processor()
+    return f"{name}, {platform.machine()}, {os.cpu_count()} cores"
 
 
 def row(*cells: object) -> None:

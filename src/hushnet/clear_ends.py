@@ -33,7 +33,8 @@ def to_turns(record: ClientRecord, inputs: Sequence[Any]) -> tuple[list[Array], 
     if clipped:
         warn(
             f"{counted(clipped, 'input value')} lay outside the calibrated range and had to be "
-            "clipped, so the result may be off. Compile with calibration data that covers such inputs."
+            "clipped, so the result may be off. Compile with calibration data that covers such "
+            "inputs."
         )
     return turns, single
 

@@ -65,7 +65,8 @@ def compile(
         )
     if target.bits is None and compiled.error > target.max_error:
         warn(
-            f"No precision meets max_error={target.max_error:g}. The best is {compiled.plan.bits:g} "
+            f"No precision meets max_error={target.max_error:g}. The best is "
+            f"{compiled.plan.bits:g} "
             f"bits, with an error of {compiled.error:.3g}. More calibration data may help, and "
             "report() shows each layer's share of the error."
         )

@@ -41,7 +41,8 @@ class Program:
         self._own_client: Client | None = None
 
     def __repr__(self) -> str:
-        return f"<hushnet.Program {self._record.program_id[:8]}, {counted(self.cost.lookups, 'lookup')}>"
+        lookups = counted(self.cost.lookups, "lookup")
+        return f"<hushnet.Program {self._record.program_id[:8]}, {lookups}>"
 
     @cached_property
     def cost(self) -> Cost:
@@ -119,8 +120,8 @@ class Program:
         if wrapped := +simulator.wrapped:
             warn(
                 f"{counted(wrapped.total(), 'sum')} left the calibrated range and wrapped around, "
-                f"as in a real run; the first in {self._record.layers[next(iter(wrapped))]}. If the "
-                "error is too large, compile with more calibration data like these inputs."
+                f"as in a real run; the first in {self._record.layers[next(iter(wrapped))]}. If "
+                "the error is too large, compile with more calibration data like these inputs."
             )
         return outputs
 

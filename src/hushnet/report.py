@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from hushnet.costs import Cost
-from hushnet.ir.graph import Node
+from hushnet.ir.graph import Node, input_name
 from hushnet.ir.problems import printable
 from hushnet.records import ProgramRecord
 from hushnet.runtime import units
@@ -24,9 +24,7 @@ def table(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
 
 
 def _signature(nodes: Iterable[Node]) -> str:
-    return ", ".join(
-        f"{printable(getattr(n.op, 'name', ''))} {n.dtype}{list(n.shape)}".strip() for n in nodes
-    )
+    return ", ".join(f"{printable(input_name(n))} {n.dtype}{list(n.shape)}".strip() for n in nodes)
 
 
 def describe(record: ProgramRecord, cost: Cost) -> str:
@@ -52,7 +50,8 @@ def describe(record: ProgramRecord, cost: Cost) -> str:
         "Outputs": outputs,
         "Precision": f"{plan.bits:g} bits; {mode}",
         "Error": f"{record.error:.2%}, simulated on calibration samples",
-        "Time": f"about {units.duration(cost.seconds)} a sample on one core, for {cost.lookups:,} lookups",
+        "Time": f"about {units.duration(cost.seconds)} a sample on one core, for {cost.lookups:,} "
+        "lookups",
         "Memory": units.size(cost.peak_bytes),
         "Sizes": f"keys {units.size(cost.key_bytes)}, request {units.size(cost.request_bytes)}, "
         f"reply {units.size(cost.reply_bytes)}",

@@ -31,7 +31,7 @@ class Server:
         with opened.checking():
             arrays = [array for tensor in request.inputs for array in (tensor.seeds, tensor.bodies)]
             samples = (
-                max(len(arrays[0]), 1) if arrays and arrays[0].ndim and not request.single else 1
+                max(len(arrays[1]), 1) if arrays and arrays[1].ndim and not request.single else 1
             )
             sizes = (code.layout.size for code in self.plan.encoding.inputs)
             check_forms(arrays, [form for size in sizes for form in tensor_forms(samples, size)])
@@ -61,7 +61,7 @@ class Server:
     def evaluate(
         self, request: RequestRecord, keys: Callable[[], KeysRecord], threads: int, memory: int
     ) -> ReplyRecord:
-        """`keys` is called only if they aren't prepared already, and there is memory for the run."""
+        """`keys` is called only if they aren't prepared, and there is memory for the run."""
         plan, prepared = self.plan, self._prepared
         samples, each = len(request.inputs[0].bodies), cost.bytes_per_sample(plan)
         needed = cost.peak_bytes(plan) + 2 * (
@@ -69,8 +69,8 @@ class Server:
         )
         if needed > memory:
             raise ResourceError(
-                f"This run needs {units.size(needed)} of memory, and there is {units.size(memory)}. "
-                "Use fewer samples, smaller inputs or fewer bits."
+                f"This run needs {units.size(needed)} of memory, and there is "
+                f"{units.size(memory)}. Use fewer samples, smaller inputs or fewer bits."
             )
         if prepared is None or prepared.key_id != request.key_id:
             prepared = self._prepared = None  # The old keys go before the new ones come.

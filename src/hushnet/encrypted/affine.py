@@ -186,7 +186,7 @@ def _merge(source: int, parts: list[_Part], positions: int) -> Term | None:
 
 def pruned(source: int, blocks: Array, wiring: Wiring) -> Term | None:
     """The term without its blocks of zeros, if anything is left."""
-    kept = blocks.any((1, 2))
+    kept = np.asarray(blocks.any((1, 2)))
     if kept.all() and wiring.links.dtype == np.int32:
         return Term(source, blocks, wiring)
     links = wiring.links[kept[wiring.links[:, 2]]].astype(np.int32)

@@ -33,7 +33,7 @@ class Step:
         return self.chain.result.origin
 
     def tabulate(self, arguments: Array) -> Array:
-        """[entry, channel]. Where the function is undefined, the nearest defined entry stands in."""
+        """[entry, channel]. Where the function is undefined, its neighbouring entries stand in."""
         table = self.chain.tabulate(arguments, self.layout[0])
         for channel in np.flatnonzero(~np.isfinite(table).all(0)):
             known = np.flatnonzero(np.isfinite(table[:, channel]))

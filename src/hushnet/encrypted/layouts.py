@@ -53,12 +53,12 @@ def _varies(numbers: Array, valid: Array, axis: int) -> bool:
 
 
 def natural(pieces: Sequence[Piece], shape: Shape, constants: Sequence[Array] = ()) -> Array:
-    """A layout that keeps the weights small, and in which the constants depend on the channel alone."""
+    """A layout that keeps the weights few, and where constants depend on the channel alone."""
     size = math.prod(shape)
     for piece in pieces:
         grid = piece.grid
         if grid.positions * grid.channels == size and piece.index.min() >= 0:
-            layout = np.full(size, -1, np.int32)
+            layout: Array = np.full(size, -1, np.int32)
             layout[piece.index.ravel()] = np.arange(size)
             layout = layout.reshape(grid.positions, grid.channels)
             spread = (np.broadcast_to(c, shape).ravel()[layout] for c in constants if c.size > 1)

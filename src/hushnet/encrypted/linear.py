@@ -126,6 +126,12 @@ class Linear:
     def size(self) -> int:
         return self.positions * self.channels
 
+    def features(self) -> Iterator[tuple[Term, slice]]:
+        """Each term, with its rows when the terms' matrices are stacked."""
+        start = 0
+        for term in self.terms:
+            yield term, slice(start, start := start + term.blocks.shape[0] * term.blocks.shape[2])
+
     def apply(self, values: Mapping[int, Array], samples: int, dtype: str) -> Array:
         total = np.zeros((self.positions, samples, self.channels), dtype)
         for term in self.terms:

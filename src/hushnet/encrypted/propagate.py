@@ -144,7 +144,7 @@ def _conv(op: Conv, x: Affine, weights: Array, shape: Shape) -> Piece:
         _position_numbers(x.offset.shape, {1}), [(0, 0), (0, 0), *op.pads], constant_values=-1
     )
     taps = [
-        np.stack(np.broadcast_arrays(out, source[(..., *window)], tap), -1).reshape(-1, 3)
+        np.stack(np.broadcast_arrays(out, source[window], tap), -1).reshape(-1, 3)
         for tap, (_, window) in enumerate(op.windows(weights.shape[2:], shape[2:]))
     ]
     links = np.concatenate(taps)

@@ -73,7 +73,7 @@ def _of_input(lows: Array, highs: Array) -> Range:
     whole = _predicted(lows.min(1), highs.max(1))
     if np.isin(lows, (0, 1)).all() and np.isin(highs, (0, 1)).all():  # One-hot, or pixels.
         return Range(np.full(lows.shape[1], -_MARGIN), np.full(lows.shape[1], 1 + _MARGIN))
-    whole = whole.at_least(0 if whole.span else max(abs(whole.low), 1))
+    whole = whole.at_least(0 if whole.span else np.maximum(abs(whole.low), 1))
     own = _predicted(lows, highs)
     # A channel that mostly stood still, such as a corner pixel, may yet move as the others do.
     is_still = np.median(highs, 0) == lows.min(0)
@@ -85,18 +85,16 @@ def _of_input(lows: Array, highs: Array) -> Range:
 def _variances(step: Step, features: Features, values: list[Range]) -> Array:
     spans = [np.tile(values[term.source].span, len(term.blocks)) for term in step.linear.terms]
     floor = np.concatenate([np.zeros(0), *spans]) * (0.02 + 0.25 / features.rows)
-    return np.maximum(features.variance, floor**2)
+    return np.asarray(np.maximum(features.variance, floor**2))
 
 
 def _of_sum(step: Step, lows: Array, highs: Array, variances: Array, rows: int) -> Range:
-    spread, start = np.zeros(step.linear.channels), 0
-    for term in step.linear.terms:
-        count, _, width = term.blocks.shape
-        own = variances[start : start + count * width].reshape(count, width, 1)
-        spread += sum(
-            np.square(block, dtype=float) @ v for block, v in zip(term.blocks, own, strict=True)
-        )[:, 0]
-        start += count * width
+    spread = np.zeros(step.linear.channels)
+    for term, own in step.linear.features():
+        for block, variance in zip(
+            term.blocks, variances[own].reshape(len(term.blocks), -1), strict=True
+        ):
+            spread += np.square(block, dtype=float) @ variance
     found = _predicted(lows, highs)
     least = np.maximum((0.5 + 8 / rows) * np.sqrt(spread), 1e-5 * abs(found.high))
     return found.at_least(np.maximum(least, 1e-20))

@@ -91,10 +91,10 @@ class Node:
     def __neg__(self) -> Node:
         return elementwise("neg", self)
 
-    def __gt__(self, other: Operand) -> Node:
+    def __gt__(self, other: Node | float) -> Node:
         return elementwise("greater", self, other)
 
-    def __lt__(self, other: Operand) -> Node:
+    def __lt__(self, other: Node | float) -> Node:
         return elementwise("greater", other, self)
 
     __radd__ = __add__
@@ -111,6 +111,10 @@ def check_size(shape: Sequence[int]) -> None:
 
 def placeholder(name: str, shape: Shape, dtype: str) -> Node:
     return Node(Input(name), (), shape, dtype, Origin(name, "Input"))
+
+
+def input_name(node: Node) -> str:
+    return node.op.name if isinstance(node.op, Input) else ""
 
 
 def constant(value: ArrayLike, dtype: DTypeLike | None = None, *, is_weight: bool = False) -> Node:
@@ -207,7 +211,7 @@ class Graph:
     def layers(self) -> list[Origin]:
         """The user's layers that have work here, in order."""
         origins = (node.origin for node in self.nodes if node.inputs)
-        return [origin for origin in dict.fromkeys(origins) if origin != UNKNOWN]
+        return [o for o in dict.fromkeys(origins) if o != UNKNOWN and o.op != "Input"]
 
 
 def clone(node: Node, inputs: Iterable[Node]) -> Node:

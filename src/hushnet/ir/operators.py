@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -158,19 +158,20 @@ class Conv:
         _require(min(sizes) > 0, f"its kernel is larger than the input, of shape {x}")
         return (x[0], w[0], *sizes)
 
-    def windows(self, kernel: Shape, out: Shape) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
-        """Each offset in the kernel, with the part of the padded input that it sees."""
+    def windows(self, kernel: Shape, out: Shape) -> Iterator[tuple[Any, Any]]:
+        """Indices of each tap of the kernel, and of the part of the padded input that it sees."""
         for offset in itertools.product(*map(range, kernel)):
             axes = zip(offset, out, self.strides, self.dilations, strict=True)
-            yield offset, tuple(slice(k * d, k * d + (n - 1) * s + 1, s) for k, n, s, d in axes)
+            window = (slice(k * d, k * d + (n - 1) * s + 1, s) for k, n, s, d in axes)
+            yield (..., *offset), (..., *window)
 
     def apply(self, x: Array, w: Array) -> Array:
         shape = self.infer(x.shape[1:], w.shape[1:])
         padded = np.pad(x, [(0, 0)] * 3 + list(self.pads))
         total: Array = np.zeros((), x.dtype)
         for offset, window in self.windows(w.shape[3:], shape[2:]):
-            patch = padded[(..., *window)].reshape(*x.shape[:2], self.groups, w.shape[2], -1)
-            tap = np.ascontiguousarray(w[(..., *offset)])
+            patch = padded[window].reshape(*x.shape[:2], self.groups, w.shape[2], -1)
+            tap = np.ascontiguousarray(w[offset])
             total = total + tap.reshape(len(w), 1, self.groups, -1, w.shape[2]) @ patch
         return total.reshape(len(total), *shape)
 

@@ -5,6 +5,7 @@ Class and field names are thus part of the file format.
 
 import dataclasses
 import functools
+import math
 import types
 import typing
 from collections.abc import Mapping
@@ -52,6 +53,9 @@ def decode(kind: Any, data: Any, arrays: Mapping[str, Array]) -> Any:
         hints = _hints(kind)
         if isinstance(data, dict) and data.keys() == {"type", *hints}:
             return kind(**{name: decode(hint, data[name], arrays) for name, hint in hints.items()})
-    elif type(data) is kind or (kind is float and type(data) is int):
+    elif kind is float and type(data) in (int, float):
+        if math.isfinite(data):
+            return float(data)
+    elif type(data) is kind:
         return data
     raise ValueError(f"it holds no valid {getattr(kind, '__name__', kind)} where one belongs")

@@ -168,12 +168,12 @@ def _views(header: dict[str, Any], data: _Buffer, start: int) -> dict[str, Array
             case _:
                 raise ValueError("its table of contents is malformed")
     tensors, position = {}, 0
-    for begin, end, name, dtype, shape in sorted(entries):
-        if begin != position or end - begin != math.prod(shape) * dtype.itemsize:
+    for begin, end, name, kind, shape in sorted(entries):
+        if begin != position or end - begin != math.prod(shape) * kind.itemsize:
             raise ValueError("its table of contents is malformed")
         if start + end > len(data):
             raise ValueError(f"it is cut short, at {len(data):,} bytes")
-        tensors[name] = np.frombuffer(data, dtype, math.prod(shape), start + begin).reshape(shape)
+        tensors[name] = np.frombuffer(data, kind, math.prod(shape), start + begin).reshape(shape)
         position = end
     if start + position != len(data):
         raise ValueError("it has extra bytes at its end")

@@ -7,7 +7,8 @@ import numpy as np
 
 from hushnet.arrays import Array
 from hushnet.errors import InputError, counted, first_line
-from hushnet.ir.graph import Node
+from hushnet.ir.graph import Node, input_name
+from hushnet.ir.problems import printable
 
 
 def to_array(value: Any, label: str) -> Array:
@@ -59,7 +60,7 @@ def to_dtype(array: Array, dtype: str, label: str) -> Array:
 
 def read_inputs(expected: Sequence[Node], given: Sequence[Any]) -> tuple[list[Array], bool]:
     """The inputs with a first axis that counts samples, and whether it had to be added."""
-    names = [getattr(node.op, "name", "") for node in expected]
+    names = [printable(input_name(node)) for node in expected]
     if len(given) != len(expected):
         raise InputError(
             f"The program takes {counted(len(expected), 'input')} ({', '.join(names)}), and got "

@@ -5,7 +5,7 @@ def size(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:
             return f"{count:.3g} {unit}"
-        count /= 1000
+        count = count / 1000
     return f"{count:,.1f} TB"
 
 

@@ -15,9 +15,9 @@ def encode(encoding: Encoding, tensors: Sequence[Array]) -> tuple[list[Array], i
     grids, clipped = [], 0
     for code, tensor in zip(encoding.inputs, tensors, strict=True):
         grid = to_grid(tensor, code.layout).astype(np.float64)
-        clipped += np.count_nonzero((grid < code.low) | (grid > code.high))
+        clipped += int(np.count_nonzero((grid < code.low) | (grid > code.high)))
         grids.append(encoding.on_grid(grid.clip(code.low, code.high) * code.scale))
-    return grids, int(clipped)
+    return grids, clipped
 
 
 def centred(turns: Array) -> Array:

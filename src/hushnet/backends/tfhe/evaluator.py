@@ -62,15 +62,14 @@ class _Machine:
                     step, x, part(self.report, shares[:number].sum(), shares[number])
                 )
             else:
-                results.append(_top_bytes(x, plan.encoding.reply_word_bytes))
+                results.append(top_bytes(x, plan.encoding.reply_word_bytes))
         return results
 
     def expand(self, number: int, tensor: SeededTensor, group: range) -> Array:
-        parameters, layout = self.plan.parameters, self.plan.encoding.inputs[number].layout
-        whole = np.empty((len(group), *layout.shape, parameters.words), np.uint64)
-        for out, sample in zip(whole, group, strict=True):
-            parameters.shape.expand(tensor.seeds[sample], tensor.bodies[sample], out, self.threads)
-        return np.ascontiguousarray(whole.swapaxes(0, 1))
+        layout = self.plan.encoding.inputs[number].layout
+        stretch = group.start * layout.size, group.stop * layout.size
+        whole = tensor.expand(self.plan.parameters, *stretch, self.threads)
+        return np.ascontiguousarray(whole.reshape(len(group), *layout.shape, -1).swapaxes(0, 1))
 
     def linear(self, step: Step, values: Mapping[int, Array], samples: int) -> Array:
         linear = step.linear
@@ -104,6 +103,6 @@ class _Machine:
         return x
 
 
-def _top_bytes(x: Array, count: int) -> Array:
+def top_bytes(x: Array, count: int) -> Array:
     x += np.uint64((1 << 63) >> 8 * count)
     return x.astype("<u8", copy=False).view(np.uint8).reshape(*x.shape, 8)[..., 8 - count :]

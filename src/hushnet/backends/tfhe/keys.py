@@ -38,9 +38,18 @@ class SeededKeys:
 @dataclass(frozen=True, eq=False)
 class SeededTensor:
     seeds: Array
-    """[sample, block of elements, byte]."""
+    """[block of the flattened bodies, byte]."""
     bodies: Array
     """[sample, element], in the order of the layout."""
+
+    def expand(self, parameters: Parameters, start: int, stop: int, threads: int) -> Array:
+        """[element, word]: whole ciphertexts of a stretch of the flattened bodies."""
+        size = _core.SEED_BLOCK
+        first, last = start // size, -(-stop // size)
+        bodies = self.bodies.ravel()[first * size : stop]
+        whole = np.empty((len(bodies), parameters.words), np.uint64)
+        parameters.shape.expand(self.seeds[first:last], bodies, whole, threads)
+        return whole[start - first * size :]
 
 
 def key_forms(p: Parameters) -> list[tuple[tuple[int, ...], str]]:
@@ -56,7 +65,7 @@ def key_forms(p: Parameters) -> list[tuple[tuple[int, ...], str]]:
 def tensor_forms(samples: int, size: int) -> list[tuple[tuple[int, ...], str]]:
     """The shape and type of each part of a `SeededTensor`."""
     return [
-        ((samples, -(-size // _core.SEED_BLOCK), SEED_BYTES), "uint8"),
+        ((-(-samples * size // _core.SEED_BLOCK), SEED_BYTES), "uint8"),
         ((samples, size), "uint64"),
     ]
 
@@ -98,8 +107,9 @@ class SecretKey:
         tensor = SeededTensor(
             *(np.empty(*form) for form in tensor_forms(turns.shape[1], turns[:, 0].size))
         )
-        for sample, (seeds, bodies) in enumerate(zip(tensor.seeds, tensor.bodies, strict=True)):
-            self._key.encrypt(to_words(turns[:, sample].ravel()), seeds, bodies, threads)
+        self._key.encrypt(
+            to_words(turns.swapaxes(0, 1).ravel()), tensor.seeds, tensor.bodies, threads
+        )
         return tensor
 
     def decrypt(self, reply: Array) -> Array:

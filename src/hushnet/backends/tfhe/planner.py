@@ -42,21 +42,27 @@ class Planner:
     def _noisy(self, bits: float) -> Plan | None:
         """All the error at a lookup's argument stays within that of rounding to `bits`."""
         options, budget, table_bits = candidates(), rounding_variance(bits), math.ceil(bits) + 2
-        sigmas = np.sqrt([options.fresh_variance, options.lookup_variance]).clip(LEAST_SIGMA)
-        error = self.slopes.max(0) @ sigmas
+        variances = np.array([options.fresh_variance, options.lookup_variance])
         if self.circuit.lookups:
             cells = np.minimum(2**table_bits, options.polynomial_size)
-            error += options.switch_variance + rounding_variance(0) / cells**2
-        if (parameters := options.fastest(error <= budget)) is None:
+            room = budget - options.switch_variance - rounding_variance(0) / cells**2
+        else:
+            room = np.full(len(options.fields), budget)
+        acceptable = self.slopes.max(0) @ np.sqrt(variances).clip(LEAST_SIGMA) <= room
+        if not acceptable.any():
             return None
-        scales = self.quantizer.scales(
-            parameters.fresh_variance**0.5, parameters.lookup_variance**0.5
+        scales = self.quantizer.scales(*np.sqrt(variances[:, acceptable.argmax()]))
+        linears = self._linears(scales, None)
+        # Weights near 1 can round to more noise than was predicted.
+        gains = np.max(
+            [amplification(linear, len(self.circuit.inputs))[0] for linear in linears], 0
         )
+        acceptable &= gains @ variances <= np.minimum(room, budget * 7 / 8)
+        if (parameters := options.fastest(acceptable)) is None:
+            return None
         word_bytes = next(n for n in (2, 3, 4, 8) if parameters.reply_variance(n) <= budget / 8)
         table_bits = min(table_bits, parameters.polynomial_size.bit_length() - 1)
-        return self._assemble(
-            bits, parameters, scales, self._linears(scales, None), table_bits, None, word_bytes
-        )
+        return self._assemble(bits, parameters, scales, linears, table_bits, None, word_bytes)
 
     def _exact(self, bits: float, allowed: float) -> Plan | None:
         """Values are rounded to a grid, which takes the place of noise in the balance of scales."""

@@ -2,12 +2,12 @@
 
 A value travels as `scale` times itself. A small scale means large integer weights, which round
 well and amplify noise; a large scale means the reverse. The two errors have variances
-`sigma^2 A / scale^2` and `R scale^2`, so the best scale is `(sigma^2 A / R)^(1/4)`, and their sum is
+`sigma^2 A / scale^2` and `R scale^2`, so the best scale is `(sigma^2 A / R)^(1/4)`. Their sum is
 then proportional to `sigma`.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from hushnet.backends.tfhe.rounding import Rounder
 from hushnet.encrypted.affine import pruned
 from hushnet.encrypted.calibrate import Observations
 from hushnet.encrypted.circuit import Circuit
-from hushnet.encrypted.linear import Linear, Term
-from hushnet.encrypted.ranges import Ranges
+from hushnet.encrypted.linear import Linear
+from hushnet.encrypted.ranges import Range, Ranges
 
 LEAST_SIGMA = 2.0**-36
 """Less noise than this is of no use, as weights have 32 bits."""
@@ -38,6 +38,7 @@ class _Load:
 class Quantizer:
     def __init__(self, circuit: Circuit, seen: Observations, ranges: Ranges) -> None:
         self.circuit, self.seen, self.ranges = circuit, seen, ranges
+        self.linears = [_without_constants(step.linear, ranges.values) for step in circuit.steps]
         self.gains = [0.5 / found.span for found in ranges.sums]
         for gain, table in zip(self.gains, ranges.values[len(circuit.inputs) :], strict=False):
             gain[table.span == 0] = 0  # A constant table doesn't care what it is given.
@@ -58,8 +59,8 @@ class Quantizer:
             self._least.append(np.max([none, *(load.largest for load in own)], 0) / _LARGEST_WEIGHT)
 
     def _loads_of(self, number: int) -> Iterator[_Load]:
-        linear, gain = self.circuit.steps[number].linear, self.gains[number]
-        for term, own in _with_features(linear):
+        linear, gain = self.linears[number], self.gains[number]
+        for term, own in linear.features():
             uses = (
                 np.bincount(term.wiring.links[:, 2], minlength=len(term.blocks)) / linear.positions
             )
@@ -71,7 +72,7 @@ class Quantizer:
             yield _Load(term.source, uses @ squares / linear.channels, rounding, largest)
 
     def slopes(self) -> Array:
-        """[step, 2]: its sum's error variance, per unit of sigma in inputs and in lookups' results."""
+        """[step, 2]: its error variance, per unit of sigma in inputs and in lookups' results."""
         found = np.zeros((len(self._loads), 2))
         for row, loads in zip(found, self._loads, strict=True):
             for load in loads:
@@ -92,7 +93,7 @@ class Quantizer:
         return found
 
     def linear(self, number: int, scales: Sequence[Array], grid_bits: int | None) -> Linear:
-        linear, gain = self.circuit.steps[number].linear, self.gains[number]
+        linear, gain = self.linears[number], self.gains[number]
         bias = np.where(gain > 0, (linear.bias - self.ranges.sums[number].low) * gain, 0.25)
         terms = []
         if linear.terms:
@@ -105,7 +106,7 @@ class Quantizer:
             mean = self.seen.features[number].mean
             bias = bias + mean @ weights - (mean * quanta) @ integers
             dtype = np.min_scalar_type(-int(abs(integers).max()) - 1)
-            for term, own in _with_features(linear):
+            for term, own in linear.features():
                 blocks = integers[own].reshape(len(term.blocks), -1, linear.channels).swapaxes(1, 2)
                 terms.append(pruned(term.source, blocks.astype(dtype, order="C"), term.wiring))
         if grid_bits is not None and number < len(self.circuit.lookups):
@@ -149,7 +150,16 @@ def _density(linear: Linear) -> float:
     return sum(np.count_nonzero(term.blocks) for term in linear.terms) / max(weights, 1)
 
 
-def _with_features(linear: Linear) -> Iterator[tuple[Term, slice]]:
-    start = 0
+def _without_constants(linear: Linear, values: Sequence[Range]) -> Linear:
+    """A constant channel, such as a dead ReLU's, would bring only its noise. It joins the bias."""
+    terms, bias = [], linear.bias
     for term in linear.terms:
-        yield term, slice(start, start := start + term.blocks.shape[0] * term.blocks.shape[2])
+        reach = values[term.source]
+        if (constants := reach.low * (reach.span == 0)).any():
+            total = np.zeros((linear.positions, 1, linear.channels))
+            term.add_to(total, np.tile(constants, (term.wiring.in_positions, 1, 1)))
+            bias = bias + total[:, 0]
+        terms.append(
+            term if reach.span.all() else replace(term, blocks=term.blocks * (reach.span != 0))
+        )
+    return Linear(linear.positions, tuple(terms), bias[:1] if (bias == bias[0]).all() else bias)

@@ -26,9 +26,9 @@ def error_shares(plan: Plan, inputs: Sequence[Array]) -> dict[int, float]:
         x, of_weights = sums.pop(), _weights_variance(plan, number)
         if not isinstance(step, Lookup):
             span = plan.encoding.outputs[number - len(plan.lookups)].span
-            response = random.choice(np.float32([-1, 1]), x.shape) * (span / span.mean()).astype(
-                x.dtype
-            )
+            response = random.choice(np.array([-1, 1], x.dtype), x.shape) * (
+                span / span.mean()
+            ).astype(x.dtype)
         elif first + number in responses:
             of_lookup = rounding_variance(step.bits)
             if plan.encoding.grid_bits is None:
@@ -52,7 +52,7 @@ def error_shares(plan: Plan, inputs: Sequence[Array]) -> dict[int, float]:
 
 
 def _weights_variance(plan: Plan, number: int) -> float:
-    """Scales make the weights' rounding error equal the noise that they amplify, so it is twice that."""
+    """Twice the noise that the weights amplify, as scales make their rounding error equal it."""
     gains = amplification(plan.steps[number].linear, len(plan.encoding.inputs))[0]
     if plan.encoding.grid_bits is not None:
         return float(2 * gains.sum() * rounding_variance(plan.encoding.grid_bits))

@@ -85,6 +85,8 @@ def _check_linear(linear: Linear, shapes: Sequence[tuple[int, ...]]) -> None:
 def check_structure(plan: Plan, layer_count: int) -> None:
     encoding, shapes = plan.encoding, [code.layout.shape for code in plan.encoding.inputs]
     _require(FEWEST_BITS <= plan.bits <= MOST_BITS, "its precision is out of range")
+    chance = 0.5 if plan.failure_probability is None else plan.failure_probability
+    _require(0 < chance < 1, "its failure probability is out of range")
     is_exact = encoding.grid_bits is not None
     agrees = (encoding.has_lookups, is_exact) == (
         bool(plan.lookups),

@@ -59,7 +59,9 @@ def expand_products(graph: Graph, samples: Sequence[Array]) -> Graph:
                 moments.samples += len(value)
 
     def replacement(node: Node, inputs: Sequence[Node]) -> Node | None:
-        return _product(*inputs, *(factors[x] for x in node.inputs)) if node in products else None
+        if node not in products:
+            return None
+        return _product(inputs[0], inputs[1], factors[node.inputs[0]], factors[node.inputs[1]])
 
     return rewrite(graph, replacement)
 
@@ -76,4 +78,5 @@ def _product(a: Node, b: Node, of_a: _Moments, of_b: _Moments) -> Node:
     u, v = (a - mean_a) / spread_a, (b - mean_b) / spread_b
     total, difference = u + v, u - v
     centred = (total * total - difference * difference) * (spread_a * spread_b / 4)
-    return centred + a * mean_b + b * mean_a - mean_a * mean_b
+    product: Node = centred + a * mean_b + b * mean_a - mean_a * mean_b
+    return product

@@ -50,7 +50,17 @@ def from_onnx(
     return Original(model, inputs, fixed, run, batch)
 
 
-def _read(path: Path) -> onnx.ModelProto:
+def input_names(path: Path, public: Mapping[str, Array]) -> list[str]:
+    """Of the secret inputs of an ONNX file."""
+    graph = _read(path, with_external_data=False).graph
+    require_known(public, [value.name for value in graph.input])
+    fixed = {*public, *(tensor.name for tensor in graph.initializer)}
+    if not graph.output:
+        raise ModelError(f"{path} is empty: it has no outputs. Export the model again.")
+    return [value.name for value in graph.input if value.name not in fixed]
+
+
+def _read(path: Path, *, with_external_data: bool = True) -> onnx.ModelProto:
     with reporting("read", path), path.open("rb") as file:
         if file.read(2) in (b"PK", b"\x80\x02", b"\x80\x04"):
             raise ModelError(
@@ -58,7 +68,7 @@ def _read(path: Path) -> onnx.ModelProto:
                 "Export it with torch.onnx.export, or pass the module to hushnet.compile."
             )
     try:
-        return onnx.load(path, format="protobuf")
+        return onnx.load(path, format="protobuf", load_external_data=with_external_data)
     except Exception as error:  # The parser has exception types of its own.
         raise ModelError(
             f"{path} can't be read as an ONNX model: {first_line(error)}. Check that it is whole, "

@@ -1,0 +1,3 @@
+from hushnet.cli import main
+
+main()

@@ -1,0 +1,56 @@
+"""The `hushnet` command."""
+
+import sys
+import warnings
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from hushnet.cli import commands, demo
+from hushnet.errors import Error
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in (
+    demo.demo,
+    commands.compile,
+    commands.inspect,
+    commands.run,
+    commands.keygen,
+    commands.encrypt,
+    commands.evaluate,
+    commands.decrypt,
+):
+    app.command()(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"hushnet {version('hushnet')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Runs a trained model on encrypted data. Start with `hushnet demo`."""
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # A layer's name may not fit the terminal's encoding.
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="hushnet")
+    except Error as error:
+        sys.exit(f"{type(error).__name__}: {error}")

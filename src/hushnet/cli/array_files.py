@@ -1,0 +1,100 @@
+"""The .npy and .npz files that the commands read and write."""
+
+import re
+import zipfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hushnet.arrays import Array
+from hushnet.clear_ends import Outputs
+from hushnet.errors import FormatError, InputError, ResourceError, counted, first_line
+from hushnet.ir.problems import printable
+from hushnet.runtime import units
+from hushnet.runtime.files import replacing, reporting
+from hushnet.runtime.resources import memory_budget, out_of_memory
+
+
+def read_arrays(arguments: Sequence[str], names: Sequence[str]) -> list[Array]:
+    """One array for each name. An argument is `x.npy`, `all.npz`, or `all.npz:x` for one array."""
+    if len(arguments) == 1 and len(names) > 1:
+        return _read(arguments[0], names)
+    if len(arguments) != len(names):
+        raise InputError(
+            f"Expected {counted(len(names), 'input')} ({', '.join(names)}), and got "
+            f"{counted(len(arguments), 'file')}. Give a file for each, in order, or one .npz file."
+        )
+    return [_read(argument, [name])[0] for argument, name in zip(arguments, names, strict=True)]
+
+
+def _read(argument: str, names: Sequence[str]) -> list[Array]:
+    named = re.fullmatch(r"(.+\.npz):(.+)", argument, re.IGNORECASE)
+    path, names = (Path(named[1]), [named[2]]) if named else (Path(argument), names)
+    with reporting("read", path), path.open("rb") as file, out_of_memory(f"reading {path}"):
+        start = file.read(6)
+        if start != b"\x93NUMPY" and not start.startswith(b"PK"):
+            raise FormatError(f"{path} is not a .npy or .npz file. Write it with numpy.save.")
+        try:
+            if start.startswith(b"PK"):
+                return _from_archive(path, names, by_name_only=bool(named))
+            if len(names) > 1:
+                raise InputError(
+                    f"{path} holds one array. Give one for each of: {', '.join(names)}."
+                )
+            return [np.array(np.load(path, mmap_mode="r"))]  # Mapping checks the size first.
+        except (InputError, ResourceError, MemoryError):
+            raise
+        except Exception as error:  # Each layer of these formats has exception types of its own.
+            raise FormatError(
+                f"{path} can't be read: {first_line(error)}. It must be whole, and hold numbers "
+                "rather than Python objects."
+            ) from error
+
+
+def _from_archive(path: Path, names: Sequence[str], *, by_name_only: bool) -> list[Array]:
+    with zipfile.ZipFile(path) as archive:
+        members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+        keys = [_key_for(name, members) for name in names]
+        is_unnamed = list(members) == [f"arr_{i}" for i in range(len(names))]
+        if None in keys and not by_name_only and (is_unnamed or len(members) == len(names) == 1):
+            keys = list(members)
+        if None in keys:
+            raise InputError(
+                f"{path} has no array named {names[keys.index(None)]!r}; it has: "
+                f"{printable(', '.join(members)) or 'none'}. Choose one as in {path.name}:NAME."
+            )
+        chosen = [members[str(key)] for key in keys]
+        if (size := sum(member.file_size for member in chosen)) > memory_budget(None):
+            raise ResourceError(
+                f"{path} unpacks to {units.size(size)}, more than the free memory. Use fewer "
+                "samples."
+            )
+        return [np.lib.format.read_array(archive.open(member)) for member in chosen]
+
+
+def _key_for(name: str, keys: Iterable[str]) -> str | None:
+    alike = [key for key in keys if key.casefold() == name.casefold()]
+    return name if name in alike else alike[0] if len(alike) == 1 else None
+
+
+def check_output_name(path: Path | None, count: int) -> None:
+    suffixes = (".npy", ".npz") if count == 1 else (".npz",)
+    if path and path.suffix.lower() not in suffixes:
+        raise InputError(
+            f"{path} can't hold the model's {counted(count, 'output')}. End its name with "
+            f"{' or '.join(suffixes)}."
+        )
+
+
+def write_outputs(outputs: Outputs, path: Path | None) -> None:
+    """Prints them, where there is no path."""
+    arrays = outputs if isinstance(outputs, tuple) else (outputs,)
+    if path is None:
+        print(*(np.array2string(y, precision=4, suppress_small=True) for y in arrays), sep="\n\n")
+        return
+    with replacing(path) as file:
+        if path.suffix.lower() == ".npz":
+            np.savez(file, allow_pickle=False, **{f"output_{i}": y for i, y in enumerate(arrays)})
+        else:
+            np.save(file, arrays[0])

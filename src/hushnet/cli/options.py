@@ -1,0 +1,70 @@
+"""Options that several commands share, and the checks on them."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushnet.errors import InputError
+from hushnet.runtime.files import reporting
+
+ProgramFile = Annotated[
+    Path, typer.Argument(metavar="PROGRAM", help="A .hush file from `compile`.")
+]
+InputFiles = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="INPUT...",
+        help="A .npy file for each input, or one .npz file; FILE.npz:NAME picks an array.",
+    ),
+]
+ClientFolder = Annotated[Path, typer.Option(help="The folder with the secret key.")]
+KeysFile = Annotated[Path, typer.Option(help="The evaluation keys, which the server gets.")]
+ResultFile = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="A .npy or .npz file. Without it, the result is printed."),
+]
+Threads = Annotated[int | None, typer.Option(help="By default, all cores.")]
+Memory = Annotated[
+    str | None,
+    typer.Option(metavar="SIZE", help="The most to use, such as 8GB. By default, what is free."),
+]
+
+
+def parse_size(text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (
+        match := re.fullmatch(r"(\d{1,18}(?:\.\d+)?) *(?:([kmgt])(i?))?b?", text.strip().lower())
+    ):
+        raise InputError(f"{text!r} is not a size. Write it as in 500MB, 1.5GB or 8GiB.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
+def parse_probability(text: str) -> float:
+    try:
+        power = re.fullmatch(r"2(?:\^|\*\*)(-[\d.]+)", text.strip())
+        return float(2 ** float(power[1]) if power else text)
+    except ValueError:
+        raise InputError(f"{text!r} is not a probability. Write it as in 1e-9 or 2^-40.") from None
+
+
+def check_destination(output: Path | None, *sources: str | Path | None) -> None:
+    """Before the work: the output can be written, and is no file that the command reads."""
+    if output is None:
+        return
+    with reporting("write", output):
+        if output.is_dir() or not os.access(output if output.exists() else output.parent, os.W_OK):
+            raise InputError(f"Can't write {output}. Name a file in a writable folder that exists.")
+        paths = [
+            Path(re.sub(r"(?i)(?<=\.npz):.+", "", str(source))) for source in sources if source
+        ]
+        files = [
+            file for path in paths for file in (path, path / "secret.hush", path / "client.hush")
+        ]
+        if output.resolve() in (file.resolve() for file in files):
+            raise InputError(
+                f"Writing {output} would destroy a file that is needed. Choose another name."
+            )

@@ -1,0 +1,72 @@
+"""Small models, and ways to run them, that several tests share."""
+
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from torch import nn
+
+COMMAND = [sys.executable, "-m", "hushnet"]
+
+
+def hushnet_command(*arguments, cwd, succeeds=True):
+    done = subprocess.run([*COMMAND, *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
+    assert (done.returncode == 0) == succeeds, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def onnx_model(nodes, inputs, outputs=("y",), weights=None, opset=17):
+    """`inputs` maps names to shapes."""
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, s) for name, s in inputs.items()],
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
+        [numpy_helper.from_array(np.asarray(w), name) for name, w in (weights or {}).items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+
+
+def onnx_mlp(*widths, seed=0):
+    nodes, weights, value = [], {}, "x"
+    for i, (before, after) in enumerate(zip(widths, widths[1:], strict=False)):
+        if i:
+            nodes.append(helper.make_node("Relu", [value], [value := f"relu{i}"], value))
+        weights[f"w{i}"] = normal(before, after, seed=seed + i) / np.float32(before**0.5)
+        weights[f"b{i}"] = normal(after, seed=seed + i + 100) / 4
+        result = "y" if i == len(widths) - 2 else f"dense{i}"
+        nodes.append(helper.make_node("Gemm", [value, f"w{i}", f"b{i}"], [result], f"dense{i}"))
+        value = result
+    return onnx_model(nodes, {"x": ["batch", widths[0]]}, weights=weights)
+
+
+def run_onnx(model, **inputs):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    outputs = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+def run_torch(model, *inputs):
+    with torch.no_grad():
+        return model.eval()(*map(torch.as_tensor, inputs)).numpy()
+
+
+class Apply(nn.Module):
+    """A layer from a function, which gets the input and then the given modules."""
+
+    def __init__(self, function, *modules):
+        super().__init__()
+        self.function, self.parts = function, nn.ModuleList(modules)
+
+    def forward(self, x):
+        return self.function(x, *self.parts)

@@ -1,0 +1,71 @@
+"""Noise on real ciphertexts, against the model that the search and `simulate` use.
+
+Keys are truly random, so each bound is at least five standard errors wide.
+"""
+
+import numpy as np
+import pytest
+from support import normal, onnx_mlp
+
+import hushnet
+from hushnet import _core
+from hushnet.backends.tfhe.evaluator import top_bytes
+from hushnet.backends.tfhe.keys import SecretKey
+from hushnet.backends.tfhe.parameters import Parameters
+from hushnet.runtime.progress import ignore
+
+COUNT = 800
+
+
+@pytest.fixture(
+    scope="module",
+    params=[Parameters(680, 4, 512, 23, 1, 2, 6), Parameters(816, 2, 1024, 15, 2, 3, 5)],
+    ids=["key switch noise dominates", "modulus switch noise dominates"],
+)
+def key(request):
+    return SecretKey(request.param)
+
+
+def encrypt(key, turns):
+    seeded = key.encrypt(turns.reshape(-1, 1, 1), 2)
+    return seeded.expand(key.parameters, 0, len(turns), 2)[:, None, None]
+
+
+def decrypt(key, ciphertexts, word_bytes=8):
+    return key.decrypt(top_bytes(ciphertexts.copy(), word_bytes)).ravel()
+
+
+def assert_normal(errors, variance):
+    assert 0.65 < np.mean(errors**2) / variance < 1.4
+    assert abs(errors.mean()) < 0.35 * variance**0.5
+    assert abs(errors).max() < 6.5 * variance**0.5
+
+
+def test_fresh_noise_is_what_security_asks_for(key):
+    assert_normal(decrypt(key, encrypt(key, np.zeros(COUNT))), key.parameters.fresh_variance)
+
+
+def test_noise_of_a_compact_reply(key):
+    assert_normal(decrypt(key, encrypt(key, np.zeros(COUNT)), 2), key.parameters.reply_variance(2))
+
+
+def test_noise_before_and_after_a_lookup(key):
+    parameters, size = key.parameters, key.parameters.polynomial_size
+    server = _core.EvaluationKey(parameters.shape, key.evaluation_keys(2, ignore).parts, 2)
+    turns = np.random.default_rng(0).uniform(0.1, 0.4, COUNT)
+    ciphertexts = encrypt(key, turns)
+    # The identity's entries are far enough apart to tell which was read, and with what noise.
+    server.lookup(ciphertexts, (np.arange(size)[None] + 0.5) / (2 * size), 2, ignore)
+    results = decrypt(key, ciphertexts)
+    entries = (np.floor(results * 2 * size) + 0.5) / (2 * size)
+    assert_normal(entries - turns, parameters.switch_variance + 1 / (12 * (2 * size) ** 2))
+    assert_normal(results - entries, parameters.lookup_variance)
+
+
+def test_a_whole_run_is_as_noisy_as_its_simulation():
+    program = hushnet.compile(onnx_mlp(5, 3, 3, 4), normal(200, 5), hushnet.Encrypted(bits=4))
+    x = normal(200, 5)
+    simulated = np.stack([program.simulate(x, seed=seed) for seed in range(100)])
+    scores = (program.run(x) - simulated.mean(0)) / simulated.std(0).mean()
+    expected = (simulated - simulated.mean(0)) / simulated.std(0).mean()
+    assert 0.7 < np.sqrt(np.mean(scores**2) / np.mean(expected**2)) < 1.4
