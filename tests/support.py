@@ -1,5 +1,6 @@
 """Small models, and ways to run them, that several tests share."""
 
+import itertools
 import subprocess
 import sys
 
@@ -37,7 +38,7 @@ def onnx_model(nodes, inputs, outputs=("y",), weights=None, opset=17):
 
 def onnx_mlp(*widths, seed=0):
     nodes, weights, value = [], {}, "x"
-    for i, (before, after) in enumerate(zip(widths, widths[1:], strict=False)):
+    for i, (before, after) in enumerate(itertools.pairwise(widths)):
         if i:
             nodes.append(helper.make_node("Relu", [value], [value := f"relu{i}"], value))
         weights[f"w{i}"] = normal(before, after, seed=seed + i) / np.float32(before**0.5)

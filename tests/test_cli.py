@@ -104,7 +104,7 @@ def test_arrays_are_found_as_people_save_them(folder):
     np.savez("unnamed.npz", X, -X)
     np.savez_compressed("cased.npz", B=-X, A=X)
     np.save("minus.npy", np.asfortranarray(-X))
-    os.rename("cased.npz", "CASED.NPZ")
+    (folder / "cased.npz").rename("CASED.NPZ")
     for arguments in (
         ["unnamed.npz"],
         ["CASED.NPZ"],

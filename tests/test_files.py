@@ -79,7 +79,7 @@ def test_missing_foreign_and_newer_files(files, tmp_path):
         hushnet.load(tmp_path / "nothing.hush")
     with pytest.raises(hushnet.FormatError, match="not a hushnet file"):
         hushnet.load(safetensors.numpy.save({"w": X}))
-    with pytest.raises(hushnet.FormatError, match="version 9.*Upgrade"):
+    with pytest.raises(hushnet.FormatError, match=r"version 9.*Upgrade"):
         hushnet.load(files["program"][0].replace(b'"version":"1"', b'"version":"9"'))
 
 

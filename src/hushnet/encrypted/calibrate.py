@@ -32,8 +32,8 @@ class Extremes:
         self.lows += list(grid.min(0).astype(np.float64))
         self.highs += list(grid.max(0).astype(np.float64))
 
-    def of_first(self, samples: int) -> tuple[Array, Array]:
-        return np.array(self.lows[:samples]), np.array(self.highs[:samples])
+    def arrays(self) -> tuple[Array, Array]:
+        return np.array(self.lows), np.array(self.highs)
 
 
 class Features:

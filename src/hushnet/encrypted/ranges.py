@@ -10,7 +10,9 @@ from hushnet.encrypted.calibrate import Features, Observations
 from hushnet.encrypted.circuit import Circuit, Step
 
 _MARGIN = 0.03
-_CONFIDENCE = 0.999
+_RISK = 1e-4
+"""That a sample leaves the range of a channel with one position."""
+_TAIL_LENGTHS = 2
 _MOST_DEVIATIONS = 8
 _SKETCH = np.linspace(0, 1, 129)[:, None]
 
@@ -39,34 +41,33 @@ class Ranges:
     """Of each step's features, allowing for what the samples missed."""
 
 
-def fit_ranges(circuit: Circuit, seen: Observations, samples: int) -> Ranges:
-    """From the first `samples` samples."""
-    ranges = Ranges(
-        [_of_input(*seen.values[i].of_first(samples)) for i in range(len(circuit.inputs))], [], []
-    )
-    for number, step in enumerate(circuit.steps):
-        features = seen.features[number]
+def fit_ranges(circuit: Circuit, seen: Observations) -> Ranges:
+    ranges = Ranges([_of_input(*found.arrays()) for found in seen.values[: len(circuit.inputs)]], [], [])
+    for number, (step, features) in enumerate(zip(circuit.steps, seen.features, strict=True)):
         ranges.variances.append(_variances(step, features, ranges.values))
-        ranges.sums.append(
-            _of_sum(step, *seen.sums[number].of_first(samples), ranges.variances[-1], features.rows)
-        )
+        ranges.sums.append(_of_sum(step, *seen.sums[number].arrays(), ranges.variances[-1], features.rows))
         if number < len(circuit.lookups):
-            lows, highs = seen.values[len(ranges.values)].of_first(samples)
+            lows, highs = seen.values[len(ranges.values)].arrays()
             ranges.values.append(_of_table(step, ranges.sums[-1], lows.min(), highs.max()))
     return ranges
 
 
-def _predicted(lows: Array, highs: Array) -> Range:
-    """Covers the samples, and where the next sample's extremes are likely to lie."""
-    low, high, count = lows.min(0), highs.max(0), len(lows)
-    low, high = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
+def _predicted(lows: Array, highs: Array, risk: float = _RISK) -> Range:
+    """Covers the samples, and where the extremes of further ones are likely to lie."""
+    margin = _MARGIN * (highs.max(0) - lows.min(0))
+    return Range(-_upper_bound(-lows, margin, risk), _upper_bound(highs, margin, risk))
+
+
+def _upper_bound(highs: Array, margin: Array, risk: float) -> Array:
+    """The larger of two guesses: a normal tail, and an exponential one fitted to the top samples."""
+    count, ordered = len(highs), np.sort(highs, 0)
+    bounds = [ordered[-1] + margin]
     if count > 1:
-        deviations = min(
-            special.stdtrit(count - 1, _CONFIDENCE) * np.sqrt(1 + 1 / count), _MOST_DEVIATIONS
-        )
-        low = np.minimum(low, lows.mean(0) - deviations * lows.std(0, ddof=1))
-        high = np.maximum(high, highs.mean(0) + deviations * highs.std(0, ddof=1))
-    return Range(low, high)
+        deviations = special.stdtrit(count - 1, 1 - risk) * np.sqrt(1 + 1 / count)
+        bounds.append(highs.mean(0) + min(deviations, _MOST_DEVIATIONS) * highs.std(0, ddof=1))
+        top = ordered[-max(3, int(count**0.5)) :]
+        bounds.append(ordered[-1] + _TAIL_LENGTHS * (top[1:].mean(0) - top[0]))
+    return np.asarray(np.max(bounds, 0))
 
 
 def _of_input(lows: Array, highs: Array) -> Range:
@@ -95,7 +96,8 @@ def _of_sum(step: Step, lows: Array, highs: Array, variances: Array, rows: int) 
             term.blocks, variances[own].reshape(len(term.blocks), -1), strict=True
         ):
             spread += np.square(block, dtype=float) @ variance
-    found = _predicted(lows, highs)
+    # Among many positions, one that wraps does less harm.
+    found = _predicted(lows, highs, min(_RISK * step.linear.positions**0.5, 0.01))
     least = np.maximum((0.5 + 8 / rows) * np.sqrt(spread), 1e-5 * abs(found.high))
     return found.at_least(np.maximum(least, 1e-20))
 

@@ -7,12 +7,16 @@ import numpy as np
 from hushnet.arrays import Array
 from hushnet.errors import ModelError
 from hushnet.frontends.original import Original
-from hushnet.ir.graph import Graph
+from hushnet.ir.graph import Graph, Node, clone, elementwise
+from hushnet.ir.operators import Elementwise
+from hushnet.passes.rewrite import rewrite
 from hushnet.ir.reference import evaluate, sample_groups
 
 _MOST_SAMPLES = 16
 _TOLERANCE = 2e-3
 _HALF_PRECISION_TOLERANCE = 2e-2
+_STEPS = ("round", "floor", "ceil", "greater_or_equal")
+_NUDGE = 4e-6
 
 
 def check_against_original(graph: Graph, original: Original, samples: Sequence[Array]) -> None:
@@ -27,17 +31,43 @@ def check_against_original(graph: Graph, original: Original, samples: Sequence[A
             f"have {[array.shape for array in expected]}"
         )
     is_half = any(node.dtype == "float16" for node in graph.nodes)
-    for number, (theirs, ours) in enumerate(zip(expected, found, strict=True)):
-        theirs, ours = theirs.astype(float).ravel(), ours.astype(float).ravel()
-        if not np.isfinite(theirs).all():
+    for number, array in enumerate(expected):
+        if not np.isfinite(array).all():
             raise ModelError(
                 f"The model's own output {number} holds NaN or infinity on the calibration data. "
                 "Check its weights, and that the data is prepared as it was in training."
             )
-        scale = np.linalg.norm(theirs - theirs.mean()) + 1e-2 * np.linalg.norm(theirs) + 1e-6
-        difference = np.linalg.norm(ours - theirs) / scale
-        if not difference <= (_HALF_PRECISION_TOLERANCE if is_half else _TOLERANCE):
-            raise _mismatch(f"output {number} is off by {difference:.1%}")
+    differences = _differences(found, expected)
+    allowed = np.full(len(found), _HALF_PRECISION_TOLERANCE if is_half else _TOLERANCE)
+    # A value at a quantizer's edge can fall either way, and in a deep model that spreads. So the
+    # graph may differ from the model as much as it does from itself, with such values nudged.
+    for direction in (1, -1):
+        if (differences <= allowed).all():
+            return
+        allowed += 2 * _differences(evaluate(_nudged(graph, direction), chosen), found)
+    if not (differences <= allowed).all():
+        number = int(np.argmin(differences <= allowed))
+        raise _mismatch(f"output {number} is off by {differences[number]:.1%}")
+
+
+def _differences(found: Sequence[Array], expected: Sequence[Array]) -> Array:
+    differences = []
+    for ours, theirs in zip(found, expected, strict=True):
+        ours, theirs = ours.astype(float).ravel(), theirs.astype(float).ravel()
+        centred = theirs - theirs.sum() / max(theirs.size, 1)
+        scale = np.linalg.norm(centred) + 1e-2 * np.linalg.norm(theirs) + 1e-6
+        differences.append(np.linalg.norm(ours - theirs) / scale)
+    return np.array(differences)
+
+
+def _nudged(graph: Graph, direction: int) -> Graph:
+    def replacement(node: Node, inputs: Sequence[Node]) -> Node | None:
+        if not (isinstance(node.op, Elementwise) and node.op.function in _STEPS and inputs[0].is_float):
+            return None
+        moved = inputs[0] + (elementwise("abs", inputs[0]) + 1) * (direction * _NUDGE)
+        return clone(node, [moved, *inputs[1:]])
+
+    return rewrite(graph, replacement)
 
 
 def _mismatch(detail: str) -> ModelError:

@@ -30,6 +30,11 @@ def cast(x: Node, dtype: str) -> Node:
     return x if x.dtype == dtype else elementwise("cast", x, dtype=dtype)
 
 
+def widened(x: Node) -> Node:
+    """Sums and squares overflow in half precision."""
+    return cast(x, "float32") if x.dtype == "float16" else x
+
+
 def where(condition: Node, chosen: Operand, otherwise: Operand) -> Node:
     return elementwise("where", condition, chosen, otherwise)
 
@@ -76,6 +81,10 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
     return filled[0] if len(filled) == 1 else make(Concat(axis), *filled)
 
 
+def stack(parts: Sequence[Node], axis: int) -> Node:
+    return concat([unsqueeze(part, [axis]) for part in parts], axis)
+
+
 def split(x: Node, axis: int, sizes: Sequence[int]) -> list[Node]:
     if sum(sizes) != x.shape[axis] or min(sizes) < 0:
         raise ValueError(f"an axis of length {x.shape[axis]} doesn't split into {list(sizes)}")
@@ -88,11 +97,13 @@ def split(x: Node, axis: int, sizes: Sequence[int]) -> list[Node]:
 def pad(x: Node, axis: int, before: int, after: int, fill: Node | float = 0) -> Node:
     """Negative amounts crop."""
     axis = axis_of(x, axis)
-    x = take(x, axis, np.arange(max(-before, 0), x.shape[axis] - max(-after, 0)))
+    length = x.shape[axis]
+    x = take(x, axis, np.arange(max(-before, 0), length - max(-after, 0)))
+    before, after = before + min(length + after, 0), after + min(length + before, 0)
     value = reshape(fill, ()) if isinstance(fill, Node) else constant(fill, x.dtype)
 
-    def border(length: int) -> Node:
-        shape = (*x.shape[:axis], max(length, 0), *x.shape[axis + 1 :])
+    def border(width: int) -> Node:
+        shape = (*x.shape[:axis], max(width, 0), *x.shape[axis + 1 :])
         check_size(shape)
         return broadcast(value, shape)
 

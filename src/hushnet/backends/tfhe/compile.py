@@ -36,7 +36,7 @@ _MOST_REPEATS = 8
 class Compiled:
     plan: Plan
     error: float
-    """Simulated, on calibration samples that the ranges and weights weren't fitted to."""
+    """Simulated, on calibration samples that the weights' rounding wasn't fitted to."""
     shares: dict[int, float]
     """Of that error's variance, for each layer."""
 
@@ -63,31 +63,24 @@ def compile_circuit(
     inputs, judge = [array[tests] for array in samples], Judge(after, seen.outputs, tests)
     failure_probability = float(target.failure_probability) if target.exact else None
 
-    def planner_from(first: int) -> Planner:
-        return Planner(
-            Quantizer(circuit, seen, fit_ranges(circuit, seen, first)), layers, failure_probability
-        )
-
-    planner, tries = planner_from(fitted), 0
+    quantizer = Quantizer(circuit, seen, fit_ranges(circuit, seen))
+    planner, plans = Planner(quantizer, layers, failure_probability), {}
 
     def error_at(bits: float) -> float | None:
-        nonlocal tries
         if (plan := planner.plan(bits)) is None:
             return None
-        turns = Simulator(plan, np.random.default_rng(0)).run(
-            coding.encode(plan.encoding, inputs)[0]
-        )
-        tries += 1
-        report(0.9 - 0.5 * 0.7**tries)
+        plans[bits] = plan
+        turns = Simulator(plan, np.random.default_rng(0)).run(coding.encode(plan.encoding, inputs)[0])
+        report(0.9 - 0.5 * 0.7 ** len(plans))
         return judge.error(coding.decode(plan.encoding, turns, circuit.graph.outputs))
 
     if target.bits is None:
         bits, error = choose_bits(error_at, _SAFETY * target.max_error) or (FEWEST_BITS, None)
     else:
         bits, error = target.bits, error_at(target.bits)
-    plan = planner_from(count).plan(bits) or planner.plan(bits)
-    if plan is None or error is None:
+    if error is None:
         raise _out_of_reach(planner, int(bits))
+    plan = plans[bits]
     check_encoding(plan.encoding, circuit.graph.inputs, circuit.graph.outputs)
     check_structure(plan, len(layers))
     check_noise(plan)

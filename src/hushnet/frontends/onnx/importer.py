@@ -2,11 +2,12 @@
 
 import onnx_ir
 from onnx_ir.passes.common import InlinePass
+from onnx_ir.traversal import RecursiveGraphIterator
 
 from hushnet.errors import ModelError, first_line
 from hushnet.frontends.onnx import handlers
 from hushnet.frontends.onnx.origins import origin_of
-from hushnet.frontends.onnx.site import HANDLERS, Site
+from hushnet.frontends.onnx.site import HANDLERS, Items, Known, Site
 from hushnet.frontends.original import Original
 from hushnet.ir.graph import UNKNOWN, Graph, Node, constant, placeholder, reshape, stamp
 from hushnet.ir.problems import Origin, Problems, Unsupported
@@ -16,50 +17,37 @@ OLDEST_OPSET = 7
 
 
 def import_graph(original: Original) -> Graph:
-    model, problems = original.model, Problems()
-    nodes = _live_nodes(model)
-    opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", 0))
+    model = original.model
+    try:
+        InlinePass(criteria=lambda function: function.name not in HANDLERS)(model)
+        model.graph.sort()
+    except Exception as error:
+        raise ModelError(f"The ONNX graph is malformed: {first_line(error)}.") from error
+    opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", OLDEST_OPSET))
     if opset < OLDEST_OPSET:
-        raise ModelError(
-            f"The model has ONNX opset {opset}. Export it with {OLDEST_OPSET} or later."
-        )
-    known: dict[onnx_ir.Value, Node] = {}
-    by_name, inputs = {value.name: value for value in model.graph.inputs}, []
+        raise ModelError(f"The model has ONNX opset {opset}. Export it with {OLDEST_OPSET} or later.")
+    walk, inputs = _Walk(opset, original), []
+    by_name = {value.name: value for value in model.graph.inputs}
     for spec in original.inputs:
-        with problems.at(origin := Origin(spec.name, "Input")):
+        with walk.problems.at(origin := Origin(spec.name, "Input")):
             inputs.append(placeholder(spec.name, spec.shape, spec.dtype))
-            shape = (1, *spec.shape) if spec.batched else spec.shape
-            known[by_name[spec.onnx_name]] = reshape(inputs[-1], shape)
-            stamp([known[by_name[spec.onnx_name]]], origin)
-    known |= {by_name[name]: constant(array) for name, array in original.public.items()}
-
-    def resolve(value: onnx_ir.Value | None) -> Node | None:
-        if value is not None and value not in known:
-            if value.const_value is None:
-                raise _Unknown
-            known[value] = handlers.initializer(value.const_value)
-        return None if value is None else known[value]
-
-    for number, node in nodes:
-        origin = origin_of(node, number)
-        try:
-            handler = handlers.find(node)
-            site = Site(node, list(map(resolve, node.inputs)), opset, original.exported_batch)
-            results = _handle(handler, site)
-            stamp(results.values(), origin)
-            known |= results
-        except (Unsupported, _Unknown) as problem:
-            if isinstance(problem, Unsupported):
-                problems.add(origin, problem)
-            known |= _stand_ins(node)
-    outputs = []
-    with problems.at(UNKNOWN):
-        try:
-            outputs = [node for node in map(resolve, model.graph.outputs) if node is not None]
-        except _Unknown:
-            problems.raise_if_any()
-            raise ModelError("The ONNX model uses a value that nothing computes.") from None
-    problems.raise_if_any()
+            whole = reshape(inputs[-1], (1, *spec.shape) if spec.batched else spec.shape)
+            stamp([whole], origin)
+            walk.known[by_name[spec.onnx_name]] = whole
+    for name, array in original.public.items():
+        with walk.problems.at(Origin(name, "Input")):
+            walk.known[by_name[name]] = constant(array)
+    outputs: list[Node] = []
+    try:
+        with walk.problems.at(UNKNOWN):
+            results = walk.through(model.graph)
+            if not all(isinstance(result, Node) for result in results):
+                raise Unsupported("it returns a sequence", "return tensors")
+            outputs = [result for result in results if isinstance(result, Node)]
+    except _Unknown:
+        walk.problems.raise_if_any()
+        raise ModelError("The ONNX model uses a value that nothing computes.") from None
+    walk.problems.raise_if_any()
     if any(spec.batched for spec in original.inputs):
         outputs = [_without_batch_axis(node) for node in outputs]
     return verify(Graph(inputs, outputs))
@@ -69,33 +57,74 @@ class _Unknown(Exception):
     """A value is missing because of a problem that has been recorded already."""
 
 
-def _live_nodes(model: onnx_ir.Model) -> list[tuple[int, onnx_ir.Node]]:
+class _Walk:
+    def __init__(self, opset: int, original: Original) -> None:
+        self.context = opset, original.exported_batch, original.model.producer_name == "pytorch"
+        self.known: dict[onnx_ir.Value, Known] = {}
+        self.problems = Problems()
+
+    def resolve(self, value: onnx_ir.Value) -> Known:
+        if value not in self.known:
+            if value.const_value is None:
+                raise _Unknown
+            self.known[value] = handlers.initializer(value.const_value)
+        return self.known[value]
+
+    def through(self, graph: onnx_ir.Graph) -> list[Known]:
+        for number, node in _live_nodes(graph):
+            origin = origin_of(node, number)
+            try:
+                results = self.branch(node) if node.op_type == "If" else self.apply(node)
+                for result in results.values():
+                    stamp(result.nodes if isinstance(result, Items) else [result], origin)
+                self.known |= results
+            except (Unsupported, _Unknown) as problem:
+                if isinstance(problem, Unsupported):
+                    self.problems.add(origin, problem)
+                self.known |= _stand_ins(node)
+        return list(map(self.resolve, graph.outputs))
+
+    def site(self, node: onnx_ir.Node) -> Site:
+        inputs = [None if value is None else self.resolve(value) for value in node.inputs]
+        return Site(node, inputs, *self.context)
+
+    def branch(self, node: onnx_ir.Node) -> dict[onnx_ir.Value, Known]:
+        def choose(site: Site) -> list[Known]:
+            site.ignore("then_branch", "else_branch")
+            if site[0].secret:
+                raise Unsupported("it branches on a secret value", "compute both sides, and choose with Where")
+            return self.through(site.attribute("then_branch" if site[0].value.item() else "else_branch"))
+
+        return _handle(choose, self.site(node))
+
+    def apply(self, node: onnx_ir.Node) -> dict[onnx_ir.Value, Known]:
+        return _handle(handlers.find(node), self.site(node))
+
+
+def _live_nodes(graph: onnx_ir.Graph) -> list[tuple[int, onnx_ir.Node]]:
     """The nodes that the outputs depend on, numbered and in order."""
-    try:
-        InlinePass(criteria=lambda function: function.name not in HANDLERS)(model)
-        model.graph.sort()
-    except Exception as error:
-        raise ModelError(f"The ONNX graph is malformed: {first_line(error)}.") from error
-    needed: set[onnx_ir.Value | None] = set(model.graph.outputs)
+    needed: set[onnx_ir.Value | None] = set(graph.outputs)
     live = []
-    for number, node in reversed(list(enumerate(model.graph))):
+    for number, node in reversed(list(enumerate(graph))):
         if not needed.isdisjoint(node.outputs):
             live.append((number, node))
             needed.update(node.inputs)
+            for attribute in node.attributes.values():
+                if attribute.type == onnx_ir.AttributeType.GRAPH:
+                    needed.update(attribute.value.outputs, *(n.inputs for n in RecursiveGraphIterator(attribute.value)))
     return live[::-1]
 
 
-def _handle(handler: handlers.Handler, site: Site) -> dict[onnx_ir.Value, Node]:
+def _handle(handler: handlers.Handler, site: Site) -> dict[onnx_ir.Value, Known]:
     try:
         made = handler(site)
-    except (ValueError, IndexError, TypeError, ZeroDivisionError, OverflowError) as error:
+    except (ValueError, LookupError, TypeError, ArithmeticError) as error:
         raise Unsupported(
             first_line(error), "check that the calibration data has the shape the model expects"
         ) from error
     if unread := sorted(set(site.node.attributes) - site.read):
         raise Unsupported(f"its attribute {unread[0]} isn't supported")
-    pairs = zip(site.node.outputs, [made] if isinstance(made, Node) else made, strict=False)
-    results = {value: node for value, node in pairs if node is not None}
+    results = dict(zip(site.node.outputs, [made] if isinstance(made, Known) else made, strict=False))
     for number, value in enumerate(site.node.outputs):
         if site.wants(number) and value not in results:
             raise Unsupported(f"its output {number} isn't supported")
@@ -107,11 +136,7 @@ def _stand_ins(node: onnx_ir.Node) -> dict[onnx_ir.Value, Node]:
     found = {}
     for value in node.outputs:
         # Integers are likely to be indices or shapes, whose users would fail through no fault.
-        if (
-            value.shape is not None
-            and value.shape.is_static()
-            and value.dtype == onnx_ir.DataType.FLOAT
-        ):
+        if value.shape is not None and value.shape.is_static() and value.dtype == onnx_ir.DataType.FLOAT:
             with Problems().at(UNKNOWN):
                 found[value] = placeholder("", value.shape.numpy(), "float32")
     return found

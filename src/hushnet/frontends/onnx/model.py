@@ -11,6 +11,7 @@ import onnx_ir
 from hushnet.arrays import Array
 from hushnet.errors import InputError, ModelError, first_line
 from hushnet.frontends.calibration import Samples, require_known
+from hushnet.frontends.onnx.execute import session
 from hushnet.frontends.original import Original, SecretInput
 from hushnet.runtime.files import PathLike, as_path, reporting
 from hushnet.runtime.inputs import to_dtype
@@ -35,7 +36,7 @@ def from_onnx(
     is_dynamic = len(declared) == len(inputs) and not any(shape and shape[0] for shape in declared)
 
     def run(arrays: Sequence[Array]) -> list[Array]:
-        session, count = _session(proto), len(arrays[0])
+        run_once, count = session(proto), len(arrays[0])
         size, results = count if is_dynamic else batch, []
         for start in range(0, count, size):
             rows = np.arange(start, start + size) % count
@@ -43,7 +44,7 @@ def from_onnx(
                 spec.onnx_name: np.asarray(array[rows if spec.batched else start])
                 for spec, array in zip(inputs, arrays, strict=True)
             }
-            results.append(session(feeds | fixed))
+            results.append(run_once(feeds | fixed))
         whole = [np.stack(parts) for parts in zip(*results, strict=True)]
         return [y.ravel()[: y.size * count // (len(results) * size)] for y in whole]
 
@@ -103,8 +104,9 @@ def _dimensions(value: onnx_ir.Value) -> list[int | None] | None:
 
 def _fit(value: onnx_ir.Value, array: Array, whole_calls: bool) -> SecretInput:
     name, declared, shape = str(value.name), _dimensions(value), array.shape[1:]
+    dtype = _dtype(value)
     if declared is None:
-        return SecretInput(name, name, shape, _dtype(value), not whole_calls)
+        return SecretInput(name, name, shape, dtype, not whole_calls)
 
     def fits(expected: list[int | None]) -> bool:
         pairs = zip(expected, shape, strict=False)
@@ -119,33 +121,4 @@ def _fit(value: onnx_ir.Value, array: Array, whole_calls: bool) -> SecretInput:
             f"The calibration data for input {name!r} has shape {array.shape}. "
             f"Expected ({expected})."
         )
-    return SecretInput(name, name, shape, _dtype(value), batched)
-
-
-def _session(proto: onnx.ModelProto) -> Callable[[dict[str, Array]], list[Any]]:
-    """ONNX Runtime where it is installed and copes; otherwise onnx's slower evaluator."""
-    try:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        fast = onnxruntime.InferenceSession(
-            proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
-    except Exception:
-        fast = None
-
-    def run(feeds: dict[str, Array]) -> list[Any]:
-        from onnx.reference import ReferenceEvaluator
-
-        try:
-            with np.errstate(all="ignore"):
-                return list((fast or ReferenceEvaluator(proto)).run(None, feeds))
-        except Exception as error:
-            raise ModelError(
-                f"The ONNX model itself fails on the calibration data: {first_line(error)}. "
-                "Check it with onnx.checker, or install onnxruntime, which runs more models."
-            ) from error
-
-    return run
+    return SecretInput(name, name, shape, dtype, batched)

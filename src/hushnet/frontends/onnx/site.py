@@ -12,12 +12,23 @@ from hushnet.ir.problems import Unsupported
 _REQUIRED = object()
 
 
+@dataclass(frozen=True)
+class Items:
+    """An ONNX sequence."""
+
+    nodes: Sequence[Node]
+
+
+Known: TypeAlias = Node | Items
+
+
 @dataclass
 class Site:
     node: onnx_ir.Node
-    inputs: list[Node | None]
+    inputs: Sequence[Known | None]
     opset: int
-    exported_batch: int
+    exported_batch: int = 1
+    from_pytorch: bool = False
     read: set[str] = field(default_factory=set)
     """The attributes that the handler has seen. Any other one would be silently ignored."""
 
@@ -27,7 +38,15 @@ class Site:
         return node
 
     def optional(self, index: int) -> Node | None:
-        return self.inputs[index] if index < len(self.inputs) else None
+        known = self.inputs[index] if index < len(self.inputs) else None
+        if isinstance(known, Items):
+            raise Unsupported(f"its input {index} is a sequence")
+        return known
+
+    def items(self, index: int) -> Sequence[Node]:
+        if not isinstance(known := self.inputs[index], Items):
+            raise ValueError(f"its input {index} is no sequence")
+        return known.nodes
 
     def all(self) -> list[Node]:
         return [self[index] for index in range(len(self.inputs))]
@@ -61,7 +80,7 @@ class Site:
         )
 
 
-Handler: TypeAlias = Callable[[Site], Node | Sequence[Node | None]]
+Handler: TypeAlias = Callable[[Site], Known | Sequence[Known]]
 HANDLERS: dict[str, Handler] = {}
 
 

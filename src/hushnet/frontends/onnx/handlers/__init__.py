@@ -5,11 +5,17 @@ import onnx_ir
 from hushnet.frontends.onnx.handlers import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     convolution,
     dense,
+    indexing,
     normalization,
     pooling,
+    quantization,
+    recurrent,
     reductions,
+    resize,
+    sequences,
     shapes,
 )
 from hushnet.frontends.onnx.handlers.constants import initializer
@@ -23,8 +29,8 @@ _CAUSES = {
     op_type: cause
     for op_types, cause in (
         (("TopK", "NonMaxSuppression"), "its result's positions depend on secret values"),
-        (("NonZero", "Unique", "Compress"), "its result's size depends on secret values"),
-        (("If", "Loop", "Scan"), "an encrypted program can't branch or loop"),
+        (("Unique",), "its result's size depends on secret values"),
+        (("Loop", "Scan"), "an encrypted program can't loop"),
         (("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform"), "it is random"),
         (("RandomNormalLike", "RandomUniformLike"), "it is random"),
     )
@@ -33,7 +39,8 @@ _CAUSES = {
 
 
 def find(node: onnx_ir.Node) -> Handler:
-    if node.domain not in _DOMAINS:
+    is_qonnx = node.op_type in quantization.QONNX_OPERATORS
+    if node.domain not in (quantization.QONNX_DOMAINS if is_qonnx else _DOMAINS):
         raise Unsupported(
             f"it belongs to the custom domain {node.domain!r}",
             "export the model with standard ONNX operators, before any runtime optimizes it",

@@ -14,7 +14,9 @@ from hushnet.ir.problems import Unsupported
 def _array(tensor: onnx_ir.TensorProtocol) -> Array:
     check_size(tensor.shape.numpy())
     try:
-        return np.asarray(tensor.numpy())
+        array = np.asarray(tensor.numpy())
+        is_narrow = tensor.dtype.is_integer() and tensor.dtype.bitwidth < 8
+        return array.astype(np.int8 if tensor.dtype.is_signed() else np.uint8) if is_narrow else array
     except Exception as error:  # Reading is lazy, so damage and missing files surface here.
         raise Unsupported(
             f"its weights can't be read ({first_line(error)})",

@@ -7,6 +7,7 @@ from hushnet.frontends.onnx.handlers.windows import Window, read_windows
 from hushnet.frontends.onnx.site import Site, handles
 from hushnet.ir import build
 from hushnet.ir.graph import Node, constant, elementwise
+from hushnet.ir.problems import Unsupported
 
 
 def _cells(site: Site, length: int, window: Window) -> Array:
@@ -28,6 +29,18 @@ def _pool(kind: str, x: Node, axis: int, cells: Array) -> Node:
     return build.squeeze(build.reduce(kind, build.take(x, axis, cells), [axis + 1]), [axis + 1])
 
 
+def _counted(site: Site, cells: Array, length: int, window: Window) -> Array:
+    if not site.attribute("count_include_pad", 0):
+        return (cells >= 0) & (cells < length)
+    counted = cells < length + window.pads[1]
+    if site.opset >= 22 and not site.from_pytorch and not counted.all():
+        raise Unsupported(
+            "its last window overhangs the padding, and ONNX's own tests and ONNX Runtime disagree on the divisor",
+            "count_include_pad=0, or padding in place of ceil_mode",
+        )
+    return counted
+
+
 def _window_sums(site: Site, x: Node, *, average: bool) -> Node:
     for axis, window in enumerate(read_windows(site, site.attribute("kernel_shape")), 2):
         length = x.shape[axis]
@@ -36,12 +49,8 @@ def _window_sums(site: Site, x: Node, *, average: bool) -> Node:
         padded = x if inside.all() else build.pad(x, axis, 0, 1)
         x = _pool("sum", padded, axis, np.where(inside, cells, length))
         if average:
-            counted = (
-                cells < length + window.pads[1]
-                if site.attribute("count_include_pad", 0)
-                else inside
-            )
-            x = x / build.along(constant(counted.sum(1), x.dtype), axis, x.rank)
+            counts = _counted(site, cells, length, window).sum(1)
+            x = x / build.along(constant(counts, x.dtype), axis, x.rank)
     return x
 
 

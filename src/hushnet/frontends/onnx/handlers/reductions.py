@@ -6,7 +6,7 @@ import numpy as np
 
 from hushnet.frontends.onnx.site import Site, handles
 from hushnet.ir import build
-from hushnet.ir.graph import Node, elementwise
+from hushnet.ir.graph import Node, check_size, constant, elementwise
 
 
 def _sum(x: Node, axes: Sequence[int]) -> Node:
@@ -48,7 +48,7 @@ def _reduce(site: Site) -> Node:
     x, keep = site[0], site.attribute("keepdims", 1)
     everything = [] if site.attribute("noop_with_empty_axes", 0) else range(x.rank)
     axes = np.ravel(site.setting(1, "axes", [])).tolist() or everything
-    result = _REDUCTIONS[site.node.op_type](x, axes)
+    result = build.cast(_REDUCTIONS[site.node.op_type](build.widened(x), axes), x.dtype)
     return result if keep else build.squeeze(result, axes)
 
 
@@ -63,3 +63,12 @@ def _arg_extreme(site: Site) -> Node:
     else:
         index = build.argmax(x, axis)
     return index if site.attribute("keepdims", 1) else build.squeeze(index, [axis])
+
+
+@handles("CumSum")
+def _cumulative_sum(site: Site) -> Node:
+    x, axis = site[0], int(site[1].value.item())
+    check_size([x.shape[axis]] * 2)
+    adds = np.tri(x.shape[axis], k=-site.choice("exclusive", 0, 1), dtype=x.dtype)
+    matrix = constant(adds if site.attribute("reverse", 0) else adds.T)
+    return build.move_axis(build.matmul(build.move_axis(x, axis, -1), matrix), -1, axis)

@@ -82,11 +82,6 @@ def _slice(site: Site) -> Node:
     return x
 
 
-@handles("Gather")
-def _gather(site: Site) -> Node:
-    return build.take(site[0], site.attribute("axis", 0), site[1].value)
-
-
 @handles("Pad")
 def _pad(site: Site) -> Node:
     x, pads = site[0], site.setting(1, "pads")

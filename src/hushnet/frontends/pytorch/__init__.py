@@ -18,6 +18,7 @@ from hushnet.errors import InputError, ModelError, first_line
 from hushnet.frontends.calibration import Samples, require_known
 from hushnet.frontends.onnx.origins import WRAPPED, user_line
 from hushnet.frontends.original import Original, SecretInput
+from hushnet.frontends.pytorch.export import export, for_inference
 
 
 class _Call(torch.nn.Module):
@@ -34,6 +35,8 @@ class _Call(torch.nn.Module):
 
 
 def _tensors_in(result: Any) -> list[torch.Tensor]:
+    if type(result).__module__.startswith("brevitas."):  # A QuantTensor.
+        return [result.value]
     if isinstance(result, torch.Tensor):
         return [result]
     items = result.values() if isinstance(result, Mapping) else result
@@ -63,7 +66,7 @@ def from_pytorch(model: torch.nn.Module, samples: Samples, public: Mapping[str, 
 
     def run_once(arrays: Sequence[Array]) -> list[Array]:
         try:
-            with _for_inference(model):
+            with for_inference(model):
                 return [output.cpu().numpy() for output in call(*arguments(arrays))]
         except Exception as error:
             raise InputError(
@@ -87,7 +90,7 @@ def from_pytorch(model: torch.nn.Module, samples: Samples, public: Mapping[str, 
         outputs = run_once(first)
     if not outputs:
         raise ModelError("The model's forward returns no tensor. Return a tensor or a tuple.")
-    exported = _export(call, arguments(first))
+    exported = export(call, arguments(first))
     values = dict(zip(names, exported.graph.inputs, strict=False))
     inputs = [
         SecretInput(str(values[name].name), name, array.shape[1:], _dtype(values[name]), batched)
@@ -131,60 +134,3 @@ def _expected_by(model: torch.nn.Module) -> str:
                     f"Its first layer, {layer_name}, expects {getattr(layer, attribute)} {what}. "
                 )
     return ""
-
-
-@contextmanager
-def _for_inference(model: torch.nn.Module) -> Iterator[None]:
-    """Evaluation mode, with the user's own modes put back afterwards."""
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        model.eval()
-        with torch.no_grad():
-            yield
-    finally:
-        for module, training in modes:
-            module.training = training
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter remarks on its own internals, which a user can do nothing about."""
-    previous = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(previous)
-
-
-def _export(call: _Call, arguments: tuple[torch.Tensor, ...]) -> onnx_ir.Model:
-    try:
-        with _for_inference(call), _quietly():
-            # The optimizer merges nodes, and loses the user's names for them.
-            program = torch.onnx.export(call, arguments, dynamo=True, optimize=False, verbose=False)
-    except ImportError as error:
-        raise ModelError(
-            f"PyTorch's exporter needs {error.name}. Install hushnet with its `torch` extra."
-        ) from error
-    except Exception as error:
-        raise _export_error(error) from error
-    if program is None:
-        raise ModelError("PyTorch's exporter returned nothing. Upgrade to PyTorch 2.9 or later.")
-    return program.model
-
-
-def _export_error(error: BaseException) -> ModelError:
-    while error.__cause__:
-        error = error.__cause__
-    text = re.sub(r"\x1b\[\d+m", "", str(error))
-    where = f" ({line})" if (line := user_line(text)) else ""
-    if "data-dependent" in text.lower():
-        return ModelError(
-            f"The model{where} takes a branch or a shape from its input's values, which the server "
-            "can't see.\n  Try: torch.where in place of the branch, or public= for that input."
-        )
-    return ModelError(
-        f"PyTorch can't export the model{where}: {first_line(Exception(text))}.\n"
-        "  Try: move that operation out of the model, or export it to ONNX yourself."
-    )

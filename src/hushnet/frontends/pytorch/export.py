@@ -1,0 +1,110 @@
+"""Exports a PyTorch module to ONNX, and explains a failure."""
+
+import copy
+import io
+import logging
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from typing import Any
+
+import onnx_ir
+import torch
+
+from hushnet.errors import ModelError, first_line
+from hushnet.frontends.onnx.origins import user_line
+
+
+@contextmanager
+def for_inference(model: torch.nn.Module) -> Iterator[None]:
+    """Evaluation mode, with the user's own modes put back afterwards."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter remarks on its own internals, which a user can do nothing about."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(previous)
+
+
+def export(model: torch.nn.Module, arguments: tuple[torch.Tensor, ...]) -> onnx_ir.Model:
+    is_brevitas = any(type(m).__module__.startswith("brevitas.") for m in model.modules())
+    try:
+        with for_inference(model), _quietly():
+            from hushnet.frontends.pytorch.translations import TRANSLATIONS
+
+            # The optimizer merges nodes, and loses the user's names for them.
+            options = {"optimize": False, "verbose": False, "custom_translation_table": TRANSLATIONS}
+            return (_export_brevitas if is_brevitas else _export_plain)(model, arguments, options)
+    except ImportError as error:
+        raise ModelError(
+            f"The exporter needs {error.name or first_line(error)}. Install hushnet with its "
+            f"`{'brevitas' if is_brevitas else 'torch'}` extra."
+        ) from error
+    except Exception as error:
+        raise _explained(error) from error
+
+
+def _export_plain(model: torch.nn.Module, arguments: tuple[torch.Tensor, ...], options: dict[str, Any]) -> onnx_ir.Model:
+    program: Any = torch.onnx.export(model, arguments, dynamo=True, **options)
+    exported: onnx_ir.Model = program.model
+    return exported
+
+
+def _export_brevitas(model: torch.nn.Module, arguments: tuple[torch.Tensor, ...], options: dict[str, Any]) -> onnx_ir.Model:
+    import onnxoptimizer  # noqa: F401  Brevitas needs it, and doesn't say which package is missing.
+    from brevitas.export import export_qonnx
+
+    # Brevitas leaves its handlers in what it exports, so it gets a copy.
+    try:
+        proto = export_qonnx(_copied(model), arguments, dynamo=True, **options)
+    except Exception as error:
+        try:  # The older exporter has no source lines, but copes with code that uses QuantTensors.
+            proto = export_qonnx(_copied(model), arguments, dynamo=False)
+        except Exception:
+            raise error from error.__cause__
+    exported: onnx_ir.Model = onnx_ir.from_proto(proto)
+    # Whatever a weight's rounding was, the export rounds it to nearest. So it is rounded first.
+    layers: Any = model.named_modules(remove_duplicate=False)
+    for name, layer in layers:
+        value = exported.graph.initializers.get(f"{name}.weight")
+        if value is not None and hasattr(layer, "quant_weight") and layer.weight_quant.is_quant_enabled:
+            if not getattr(layer.weight_quant, "requires_quant_input", False):
+                value.const_value = onnx_ir.tensor(layer.quant_weight().value.cpu().numpy())
+    return exported
+
+
+def _copied(model: torch.nn.Module) -> torch.nn.Module:
+    """Tensors left over from training can't be copied, and need not be."""
+    held = (value for module in model.modules() for value in (*vars(module).values(), *module.buffers(False)))
+    return copy.deepcopy(model, {id(t): t.detach() for t in held if isinstance(t, torch.Tensor) and not t.is_leaf})
+
+
+def _explained(error: BaseException) -> ModelError:
+    while error.__cause__:
+        error = error.__cause__
+    text = re.sub(r"\x1b\[\d+m", "", str(error))
+    where = f" ({line})" if (line := user_line(text)) else ""
+    if "data-dependent" in text.lower():
+        return ModelError(
+            f"The model{where} takes a branch or a shape from its input's values, which the server "
+            "can't see.\n  Try: torch.where in place of the branch, or public= for that input."
+        )
+    return ModelError(
+        f"PyTorch can't export the model{where}: {first_line(Exception(text))}.\n"
+        "  Try: move that operation out of the model, or export it to ONNX yourself."
+    )
