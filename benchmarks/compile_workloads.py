@@ -32,7 +32,15 @@ def images(model, *shape):
 def style_net_file():
     model, calibration, *rest = images(workloads.style_net(), 3, 32, 32)
     path = Path(FOLDER.name, "style.onnx")
-    torch.onnx.export(model, calibration[:1], path, dynamo=False, opset_version=14, input_names=["x"], dynamic_axes={"x": {0: "batch"}})
+    torch.onnx.export(
+        model,
+        calibration[:1],
+        path,
+        dynamo=False,
+        opset_version=14,
+        input_names=["x"],
+        dynamic_axes={"x": {0: "batch"}},
+    )
     return path, calibration, *rest
 
 
@@ -40,7 +48,13 @@ def graphs(make, **sizes):
     model, edges, samples = make(graphs=SAMPLES + TESTS, **sizes)
     tests = samples[SAMPLES:]
     inputs = tuple(map(torch.stack, zip(*tests, strict=True)))
-    return model, samples[:SAMPLES], {"edge_index": edges}, inputs, lambda: torch.stack([model(x, edges, e) for x, e in tests])
+    return (
+        model,
+        samples[:SAMPLES],
+        {"edge_index": edges},
+        inputs,
+        lambda: torch.stack([model(x, edges, e) for x, e in tests]),
+    )
 
 
 FOLDER = tempfile.TemporaryDirectory()
@@ -63,7 +77,9 @@ def own_noise(model, run, expected):
     proxies = [m for m in model.modules() if isinstance(m, ActQuantProxyFromInjector)]
     steps = {proxy: proxy.scale() for proxy in proxies if proxy.is_quant_enabled}
     for proxy, step in steps.items():
-        proxy.register_forward_pre_hook(lambda _, x, step=step: x[0] + (torch.rand_like(x[0]) - 0.5) * step)
+        proxy.register_forward_pre_hook(
+            lambda _, x, step=step: x[0] + (torch.rand_like(x[0]) - 0.5) * step
+        )
     return relative_error(run().numpy(), expected)
 
 
@@ -79,7 +95,15 @@ def measure(name, save):
     expected = np.asarray(run())
     error = relative_error(program.simulate(*inputs, seed=0), expected)
     own = f"{own_noise(model, run, expected):.1%}" if name.startswith("quant") else ""
-    row(f"`{name}`", f"{seconds:.0f}", units.size(peak), f"{program.cost.lookups:,}", f"{program._record.plan.bits:g}", f"{error:.1%}", own)
+    row(
+        f"`{name}`",
+        f"{seconds:.0f}",
+        units.size(peak),
+        f"{program.cost.lookups:,}",
+        f"{program._record.plan.bits:g}",
+        f"{error:.1%}",
+        own,
+    )
 
 
 def main():
@@ -93,9 +117,19 @@ def main():
         measure(arguments.names[0], arguments.save)
         return
     print(machine())
-    header("Model", "Seconds", "Peak memory", "Lookups", "Bits", "Simulated error", "Its own error with half a step of noise")
+    header(
+        "Model",
+        "Seconds",
+        "Peak memory",
+        "Lookups",
+        "Bits",
+        "Simulated error",
+        "Its own error with half a step of noise",
+    )
     for name in arguments.names:
-        subprocess.run([sys.executable, __file__, name, "--alone", "--save", arguments.save], check=True)
+        subprocess.run(
+            [sys.executable, __file__, name, "--alone", "--save", arguments.save], check=True
+        )
 
 
 if __name__ == "__main__":

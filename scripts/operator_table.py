@@ -13,7 +13,9 @@ def operator_table() -> str:
     families = defaultdict(list)
     for op_type, handler in sorted(handlers.HANDLERS.items()):
         families[handler.__module__.rpartition(".")[2].capitalize()].append(op_type)
-    return HEADER + "".join(f"| {name} | {', '.join(ops)} |\n" for name, ops in sorted(families.items()))
+    return HEADER + "".join(
+        f"| {name} | {', '.join(ops)} |\n" for name, ops in sorted(families.items())
+    )
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import onnxruntime
 import torch
+from common import relative_error
 from onnx import TensorProto, helper, numpy_helper
 from torch import nn
 
@@ -71,3 +72,11 @@ class Apply(nn.Module):
 
     def forward(self, x):
         return self.function(x, *self.parts)
+
+
+def assert_agrees_with_simulation(program, inputs, expected, found=None):
+    """A real run's error is at most 1.5 times the simulated one."""
+    found = program.run(*inputs) if found is None else found
+    simulated = [relative_error(program.simulate(*inputs, seed=s), expected) for s in range(20)]
+    assert relative_error(found, expected) <= 1.5 * np.sqrt(np.mean(np.square(simulated)))
+    assert max(simulated) < 0.7, "a constant answer would pass"

@@ -26,7 +26,10 @@ def run_case(model, inputs):
     names = [value.name for value in model.graph.input]
     arrays = dict(zip(names, map(as_array, inputs), strict=False))
     # An input that is no tensor is refused for its declared type, whatever is passed.
-    arrays = {name: np.asarray(x) if isinstance(x, np.ndarray | np.generic) else np.zeros(1) for name, x in arrays.items()}
+    arrays = {
+        name: np.asarray(x) if isinstance(x, np.ndarray | np.generic) else np.zeros(1)
+        for name, x in arrays.items()
+    }
     for secret in (names, names[:1]):
         samples = Samples([arrays[name][None] for name in secret], whole_calls=True)
         public = {name: x for name, x in arrays.items() if name not in secret}
@@ -44,7 +47,12 @@ def complaint(found, expected, case):
     if [y.shape for y in found] != [y.shape for y in expected]:
         return "wrong shape"
     for ours, theirs in zip(found, expected, strict=True):
-        if ours.dtype != theirs.dtype and theirs.dtype.name not in ("int4", "uint4", "int2", "uint2"):
+        if ours.dtype != theirs.dtype and theirs.dtype.name not in (
+            "int4",
+            "uint4",
+            "int2",
+            "uint2",
+        ):
             return f"{ours.dtype} for {theirs.dtype}"
         rtol, atol = (1e-2, 2e-3) if ours.dtype == np.float16 else (case.rtol, max(case.atol, 2e-6))
         if ours.dtype.kind != "f":

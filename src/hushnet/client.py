@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Iterator
 from typing import Any
 
 from hushnet.backends.tfhe.keys import SecretKey, check_forms, reply_forms
@@ -20,9 +21,14 @@ _DESCRIPTION_FILE, _SECRET_FILE = "client.hush", "secret.hush"
 class Client:
     """Encrypts inputs and decrypts replies. It comes from `Program.client` or `Client.load`."""
 
-    def __init__(self, record: ClientRecord, secret: SecretKeyRecord | None = None) -> None:
+    def __init__(
+        self,
+        record: ClientRecord,
+        secret: SecretKeyRecord | None = None,
+        entropy: Iterator[bytes] | None = None,
+    ) -> None:
         self._record = record
-        self._key = SecretKey(record.encoding.parameters, secret.bits if secret else None)
+        self._key = SecretKey(record.encoding.parameters, secret.bits if secret else None, entropy)
         self._key_id = secret.key_id if secret else secrets.token_hex(16)
         self._evaluation_keys: bytes | None = None
 
@@ -34,14 +40,14 @@ class Client:
         if self._evaluation_keys is None:
             with out_of_memory("making keys"):
                 self._evaluation_keys = container.dump(
-                    "evaluation keys", self._make_keys(thread_count(None))
+                    "evaluation keys", self._keys(thread_count(None))
                 )
         return self._evaluation_keys
 
     def save_evaluation_keys(self, path: PathLike) -> None:
         """Writes them to a file, whose path `Program.evaluate` takes."""
         with out_of_memory("making keys"):
-            container.write(path, "evaluation keys", lambda: self._make_keys(thread_count(None)))
+            container.write(path, "evaluation keys", lambda: self._keys(thread_count(None)))
 
     def encrypt(self, *inputs: Any) -> bytes:
         """A request, for one sample or a batch."""
@@ -95,7 +101,9 @@ class Client:
         with secret.checking():
             return cls(description.content, secret.content)
 
-    def _make_keys(self, threads: int) -> KeysRecord:
+    def _keys(self, threads: int) -> KeysRecord:
+        if self._evaluation_keys is not None:
+            return container.load("evaluation keys", KeysRecord, self._evaluation_keys).content
         with progress("Making keys") as report:
             needed = self._record.encoding.has_lookups
             keys = self._key.evaluation_keys(threads, report) if needed else None

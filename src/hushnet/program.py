@@ -82,7 +82,7 @@ class Program:
         with out_of_memory("running the program"):
             request = client._request(inputs, count)
             request.require_program(self._record.program_id, "The client")
-            reply = self._server.evaluate(request, lambda: client._make_keys(count), count, budget)
+            reply = self._server.evaluate(request, lambda: client._keys(count), count, budget)
             return client._outputs(reply)
 
     def evaluate(

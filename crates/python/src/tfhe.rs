@@ -72,11 +72,12 @@ impl SecretKey {
         values: In<u64>,
         mut seeds: Out<u8>,
         mut bodies: Out<u64>,
+        entropy: Option<Seed>,
         threads: usize,
     ) -> PyResult<()> {
         let (values, seeds, bodies) =
             (slice(&values)?, seeds_mut(&mut seeds)?, slice_mut(&mut bodies)?);
-        run(py, threads, None, |job| self.0.encrypt(values, seeds, bodies, job))
+        run(py, threads, None, |job| self.0.encrypt(values, seeds, bodies, entropy, job))
     }
 
     fn decrypt(&self, py: Python, ciphertexts: In<u64>, mut values: Out<u64>) -> PyResult<()> {
@@ -88,6 +89,7 @@ impl SecretKey {
         &self,
         py: Python,
         mut parts: (Out<u8>, Out<u64>, Out<u8>, Out<u32>),
+        entropy: Option<Seed>,
         threads: usize,
         progress: Py<PyAny>,
     ) -> PyResult<()> {
@@ -97,7 +99,9 @@ impl SecretKey {
             keyswitch_seeds: seeds_mut(&mut parts.2)?,
             keyswitch_bodies: slice_mut(&mut parts.3)?,
         };
-        run(py, threads, Some(progress), |job| self.0.write_evaluation_keys(&mut keys, job))
+        run(py, threads, Some(progress), |job| {
+            self.0.write_evaluation_keys(&mut keys, entropy, job)
+        })
     }
 }
 

@@ -66,7 +66,9 @@ pub fn run<T: Send>(
                         Python::attach(poll).inspect_err(|_| job.cancel())?
                     }
                     _ => {
-                        return Err(PyRuntimeError::new_err("hushnet's core failed; this is a bug"));
+                        return Err(PyRuntimeError::new_err(
+                            "hushnet's core failed; this is a bug",
+                        ));
                     }
                 }
             }

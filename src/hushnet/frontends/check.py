@@ -9,8 +9,8 @@ from hushnet.errors import ModelError
 from hushnet.frontends.original import Original
 from hushnet.ir.graph import Graph, Node, clone, elementwise
 from hushnet.ir.operators import Elementwise
-from hushnet.passes.rewrite import rewrite
 from hushnet.ir.reference import evaluate, sample_groups
+from hushnet.passes.rewrite import rewrite
 
 _MOST_SAMPLES = 16
 _TOLERANCE = 2e-3
@@ -62,7 +62,9 @@ def _differences(found: Sequence[Array], expected: Sequence[Array]) -> Array:
 
 def _nudged(graph: Graph, direction: int) -> Graph:
     def replacement(node: Node, inputs: Sequence[Node]) -> Node | None:
-        if not (isinstance(node.op, Elementwise) and node.op.function in _STEPS and inputs[0].is_float):
+        if not (
+            isinstance(node.op, Elementwise) and node.op.function in _STEPS and inputs[0].is_float
+        ):
             return None
         moved = inputs[0] + (elementwise("abs", inputs[0]) + 1) * (direction * _NUDGE)
         return clone(node, [moved, *inputs[1:]])

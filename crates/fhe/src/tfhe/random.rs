@@ -1,6 +1,7 @@
 use tfhe::core_crypto::commons::generators::DeterministicSeeder;
 use tfhe::core_crypto::commons::math::random::Seed as CrateSeed;
 use tfhe::core_crypto::prelude::*;
+use zeroize::Zeroizing;
 
 use super::Seed;
 use crate::{Error, Result};
@@ -39,12 +40,25 @@ pub(super) fn crate_seed(seed: Seed) -> CrateSeed {
     CrateSeed(u128::from_le_bytes(seed))
 }
 
-/// A generator whose masks come from a new public seed, written to `mask_seed`, and whose noise
-/// comes from a new secret one.
+/// The seeds of a public mask and of a secret noise.
+pub(super) type SeedPair = (Seed, Seed);
+
+/// Independent seeds for `count` blocks, from the operating system unless a test fixes `entropy`.
+pub(super) fn draw_seeds(count: usize, entropy: Option<Seed>) -> Result<Zeroizing<Vec<SeedPair>>> {
+    let master = crate_seed(entropy.map_or_else(fresh_seed, Ok)?);
+    with_generator!(G => {
+        let mut seeder = DeterministicSeeder::<G>::new(master);
+        let mut next = || seeder.seed().0.to_le_bytes();
+        Ok(Zeroizing::new((0..count).map(|_| (next(), next())).collect()))
+    })
+}
+
+/// A generator for one block. Its public seed is written to `mask_seed`.
 pub(super) fn encryption_generator<G: ByteRandomGenerator>(
+    &(mask, noise): &SeedPair,
     mask_seed: &mut Seed,
-) -> Result<EncryptionRandomGenerator<G>> {
-    *mask_seed = fresh_seed()?;
-    let mut noise = DeterministicSeeder::<G>::new(crate_seed(fresh_seed()?));
-    Ok(EncryptionRandomGenerator::new(crate_seed(*mask_seed), &mut noise))
+) -> EncryptionRandomGenerator<G> {
+    *mask_seed = mask;
+    let mut noise = DeterministicSeeder::<G>::new(crate_seed(noise));
+    EncryptionRandomGenerator::new(crate_seed(mask), &mut noise)
 }

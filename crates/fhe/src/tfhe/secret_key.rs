@@ -4,7 +4,9 @@ use rayon::prelude::*;
 use tfhe::core_crypto::prelude::*;
 use zeroize::Zeroizing;
 
-use super::random::{crate_seed, encryption_generator, fresh_seed, with_generator};
+use super::random::{
+    SeedPair, crate_seed, draw_seeds, encryption_generator, fresh_seed, with_generator,
+};
 use super::seeded::check_seed_count;
 use super::{SEED_BLOCK, Seed, SeededKeysMut, Shape, noise};
 use crate::error::{require, require_length};
@@ -57,6 +59,7 @@ impl SecretKey {
         values: &[u64],
         seeds: &mut [Seed],
         bodies: &mut [u64],
+        entropy: Option<Seed>,
         job: &Job,
     ) -> Result<()> {
         check_seed_count(seeds.len(), values.len())?;
@@ -64,10 +67,12 @@ impl SecretKey {
         job.expect(values.len());
         let key = LweSecretKey::from_container(&self.large[..]);
         let (size, modulus) = (LweSize(self.shape.words()), CiphertextModulus::new_native());
-        let blocks = (seeds, values.par_chunks(SEED_BLOCK), bodies.par_chunks_mut(SEED_BLOCK));
-        blocks.into_par_iter().try_for_each(|(seed, values, bodies)| {
+        let pairs = draw_seeds(seeds.len(), entropy)?;
+        let blocks =
+            (&pairs[..], seeds, values.par_chunks(SEED_BLOCK), bodies.par_chunks_mut(SEED_BLOCK));
+        blocks.into_par_iter().try_for_each(|(pair, seed, values, bodies)| {
             with_generator!(G => {
-                let mut generator = encryption_generator::<G>(seed)?;
+                let mut generator = encryption_generator::<G>(pair, seed);
                 encrypt_seeded_lwe_ciphertext_list_with_pre_seeded_generator(
                     &key,
                     &mut SeededLweCiphertextList::from_container(bodies, size, crate_seed(*seed).into(), modulus),
@@ -91,22 +96,35 @@ impl SecretKey {
         Ok(())
     }
 
-    pub fn write_evaluation_keys(&self, keys: &mut SeededKeysMut, job: &Job) -> Result<()> {
+    pub fn write_evaluation_keys(
+        &self,
+        keys: &mut SeededKeysMut,
+        entropy: Option<Seed>,
+        job: &Job,
+    ) -> Result<()> {
         keys.view().check(&self.shape)?;
         job.expect(keys.rotation_seeds.len() + keys.keyswitch_seeds.len());
-        self.write_keyswitch_key(keys.keyswitch_seeds, keys.keyswitch_bodies, job)?;
-        self.write_rotation_key(keys.rotation_seeds, keys.rotation_bodies, job)
+        let pairs = draw_seeds(keys.rotation_seeds.len() + keys.keyswitch_seeds.len(), entropy)?;
+        let (rotation, keyswitch) = pairs.split_at(keys.rotation_seeds.len());
+        self.write_keyswitch_key(keyswitch, keys.keyswitch_seeds, keys.keyswitch_bodies, job)?;
+        self.write_rotation_key(rotation, keys.rotation_seeds, keys.rotation_bodies, job)
     }
 
-    fn write_keyswitch_key(&self, seeds: &mut [Seed], bodies: &mut [u32], job: &Job) -> Result<()> {
+    fn write_keyswitch_key(
+        &self,
+        pairs: &[SeedPair],
+        seeds: &mut [Seed],
+        bodies: &mut [u32],
+        job: &Job,
+    ) -> Result<()> {
         let gadget = self.shape.keyswitch;
         let small = LweSecretKey::from_container(&self.small[..]);
         let noise = gaussian(noise::small_key_variance(self.shape.lwe_dimension as f64));
         let bodies = bodies.par_chunks_mut(SEED_BLOCK * gadget.levels);
-        let blocks = (seeds, bodies, self.large.par_chunks(SEED_BLOCK));
-        blocks.into_par_iter().try_for_each(|(seed, bodies, large)| {
+        let blocks = (pairs, seeds, bodies, self.large.par_chunks(SEED_BLOCK));
+        blocks.into_par_iter().try_for_each(|(pair, seed, bodies, large)| {
             with_generator!(G => {
-                let mut generator = encryption_generator::<G>(seed)?;
+                let mut generator = encryption_generator::<G>(pair, seed);
                 let mut block = SeededLweKeyswitchKey::from_container(
                     bodies,
                     gadget.base(),
@@ -127,30 +145,38 @@ impl SecretKey {
         })
     }
 
-    fn write_rotation_key(&self, seeds: &mut [Seed], bodies: &mut [u64], job: &Job) -> Result<()> {
+    fn write_rotation_key(
+        &self,
+        pairs: &[SeedPair],
+        seeds: &mut [Seed],
+        bodies: &mut [u64],
+        job: &Job,
+    ) -> Result<()> {
         let size = PolynomialSize(self.shape.polynomial_size);
         let large = GlweSecretKey::from_container(&self.large[..], size);
         let bodies = bodies.par_chunks_mut(self.shape.ggsw_rows() * size.0);
-        (seeds, bodies, &self.small[..]).into_par_iter().try_for_each(|(seed, bodies, &bit)| {
-            with_generator!(G => {
-                let mut generator = encryption_generator::<G>(seed)?;
-                let mut ggsw = SeededGgswCiphertext::from_container(
-                    bodies,
-                    GlweSize(self.shape.glwe_size()),
-                    size,
-                    self.shape.rotation.base(),
-                    crate_seed(*seed).into(),
-                    CiphertextModulus::new_native(),
-                );
-                encrypt_constant_seeded_ggsw_ciphertext_with_pre_seeded_generator(
-                    &large,
-                    &mut ggsw,
-                    Cleartext(bit.into()),
-                    self.large_key_noise(),
-                    &mut generator,
-                );
-            });
-            job.advance(1)
-        })
+        (pairs, seeds, bodies, &self.small[..]).into_par_iter().try_for_each(
+            |(pair, seed, bodies, &bit)| {
+                with_generator!(G => {
+                    let mut generator = encryption_generator::<G>(pair, seed);
+                    let mut ggsw = SeededGgswCiphertext::from_container(
+                        bodies,
+                        GlweSize(self.shape.glwe_size()),
+                        size,
+                        self.shape.rotation.base(),
+                        crate_seed(*seed).into(),
+                        CiphertextModulus::new_native(),
+                    );
+                    encrypt_constant_seeded_ggsw_ciphertext_with_pre_seeded_generator(
+                        &large,
+                        &mut ggsw,
+                        Cleartext(bit.into()),
+                        self.large_key_noise(),
+                        &mut generator,
+                    );
+                });
+                job.advance(1)
+            },
+        )
     }
 }

@@ -35,7 +35,7 @@ impl Fixture {
             keyswitch_seeds,
             keyswitch_bodies: &mut keyswitch,
         };
-        secret.write_evaluation_keys(&mut keys, &Job::default()).unwrap();
+        secret.write_evaluation_keys(&mut keys, None, &Job::default()).unwrap();
         Self { shape, secret, seeds, rotation, keyswitch }
     }
 
@@ -55,7 +55,7 @@ impl Fixture {
     fn encrypt(&self, values: &[u64]) -> Vec<u64> {
         let mut seeds = vec![[0; 16]; values.len().div_ceil(SEED_BLOCK)];
         let mut bodies = vec![0; values.len()];
-        self.secret.encrypt(values, &mut seeds, &mut bodies, &Job::default()).unwrap();
+        self.secret.encrypt(values, &mut seeds, &mut bodies, None, &Job::default()).unwrap();
         let mut whole = vec![0; values.len() * self.shape.words()];
         expand(&self.shape, &seeds, &bodies, &mut whole, &Job::default()).unwrap();
         whole
@@ -235,6 +235,7 @@ fn a_cancelled_job_stops() {
     let (fixture, job) = (toy(), Job::default());
     job.cancel();
     let tables = Tables { entries: &[0.0], length: 1 };
-    let outcome = fixture.prepare(Isa::detect()).lookup(&mut fixture.encrypt(&[0]), &tables, &job);
+    let outcome =
+        fixture.prepare(Isa::detect()).lookup(&mut fixture.encrypt(&[0]), &tables, None, &job);
     assert!(matches!(outcome, Err(Error::Cancelled)));
 }

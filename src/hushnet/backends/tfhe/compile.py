@@ -70,7 +70,9 @@ def compile_circuit(
         if (plan := planner.plan(bits)) is None:
             return None
         plans[bits] = plan
-        turns = Simulator(plan, np.random.default_rng(0)).run(coding.encode(plan.encoding, inputs)[0])
+        turns = Simulator(plan, np.random.default_rng(0)).run(
+            coding.encode(plan.encoding, inputs)[0]
+        )
         report(0.9 - 0.5 * 0.7 ** len(plans))
         return judge.error(coding.decode(plan.encoding, turns, circuit.graph.outputs))
 

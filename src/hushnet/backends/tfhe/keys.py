@@ -1,6 +1,7 @@
 """The client's side: the secret key, and all that is made with it."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,9 +86,14 @@ def check_forms(arrays: Sequence[Array], forms: Sequence[tuple[tuple[int, ...], 
 
 
 class SecretKey:
-    def __init__(self, parameters: Parameters, bits: Array | None = None) -> None:
-        """A new key, unless `bits` holds a stored one."""
-        self.parameters = parameters
+    def __init__(
+        self,
+        parameters: Parameters,
+        bits: Array | None = None,
+        entropy: Iterator[bytes] | None = None,
+    ) -> None:
+        """A new key, unless `bits` holds one. Only a test gives `entropy`, for its encryptions."""
+        self.parameters, self._entropy = parameters, entropy or itertools.repeat(None)
         if bits is None:
             self._key = _core.SecretKey.generate(parameters.shape)
         else:
@@ -99,7 +105,7 @@ class SecretKey:
 
     def evaluation_keys(self, threads: int, report: Report) -> SeededKeys:
         keys = SeededKeys(*(np.empty(*form) for form in key_forms(self.parameters)))
-        self._key.write_evaluation_keys(keys.parts, threads, report)
+        self._key.write_evaluation_keys(keys.parts, next(self._entropy), threads, report)
         return keys
 
     def encrypt(self, turns: Array, threads: int) -> SeededTensor:
@@ -108,7 +114,11 @@ class SecretKey:
             *(np.empty(*form) for form in tensor_forms(turns.shape[1], turns[:, 0].size))
         )
         self._key.encrypt(
-            to_words(turns.swapaxes(0, 1).ravel()), tensor.seeds, tensor.bodies, threads
+            to_words(turns.swapaxes(0, 1).ravel()),
+            tensor.seeds,
+            tensor.bodies,
+            next(self._entropy),
+            threads,
         )
         return tensor
 

@@ -31,7 +31,9 @@ def session(proto: onnx.ModelProto) -> Callable[[dict[str, Array]], list[Any]]:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        fast = onnxruntime.InferenceSession(proto.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        fast = onnxruntime.InferenceSession(
+            proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
     except Exception:
         fast = None
     quantizers = [
@@ -43,7 +45,9 @@ def session(proto: onnx.ModelProto) -> Callable[[dict[str, Array]], list[Any]]:
     def run(feeds: dict[str, Array]) -> list[Any]:
         try:
             with np.errstate(all="ignore"):
-                return list((fast or ReferenceEvaluator(proto, new_ops=quantizers)).run(None, feeds))
+                return list(
+                    (fast or ReferenceEvaluator(proto, new_ops=quantizers)).run(None, feeds)
+                )
         except Exception as error:
             raise ModelError(
                 f"The ONNX model itself fails on the calibration data: {first_line(error)}. "

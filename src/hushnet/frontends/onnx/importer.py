@@ -25,7 +25,9 @@ def import_graph(original: Original) -> Graph:
         raise ModelError(f"The ONNX graph is malformed: {first_line(error)}.") from error
     opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", OLDEST_OPSET))
     if opset < OLDEST_OPSET:
-        raise ModelError(f"The model has ONNX opset {opset}. Export it with {OLDEST_OPSET} or later.")
+        raise ModelError(
+            f"The model has ONNX opset {opset}. Export it with {OLDEST_OPSET} or later."
+        )
     walk, inputs = _Walk(opset, original), []
     by_name = {value.name: value for value in model.graph.inputs}
     for spec in original.inputs:
@@ -92,8 +94,12 @@ class _Walk:
         def choose(site: Site) -> list[Known]:
             site.ignore("then_branch", "else_branch")
             if site[0].secret:
-                raise Unsupported("it branches on a secret value", "compute both sides, and choose with Where")
-            return self.through(site.attribute("then_branch" if site[0].value.item() else "else_branch"))
+                raise Unsupported(
+                    "it branches on a secret value", "compute both sides, and choose with Where"
+                )
+            return self.through(
+                site.attribute("then_branch" if site[0].value.item() else "else_branch")
+            )
 
         return _handle(choose, self.site(node))
 
@@ -111,7 +117,10 @@ def _live_nodes(graph: onnx_ir.Graph) -> list[tuple[int, onnx_ir.Node]]:
             needed.update(node.inputs)
             for attribute in node.attributes.values():
                 if attribute.type == onnx_ir.AttributeType.GRAPH:
-                    needed.update(attribute.value.outputs, *(n.inputs for n in RecursiveGraphIterator(attribute.value)))
+                    needed.update(
+                        attribute.value.outputs,
+                        *(n.inputs for n in RecursiveGraphIterator(attribute.value)),
+                    )
     return live[::-1]
 
 
@@ -124,7 +133,9 @@ def _handle(handler: handlers.Handler, site: Site) -> dict[onnx_ir.Value, Known]
         ) from error
     if unread := sorted(set(site.node.attributes) - site.read):
         raise Unsupported(f"its attribute {unread[0]} isn't supported")
-    results = dict(zip(site.node.outputs, [made] if isinstance(made, Known) else made, strict=False))
+    results = dict(
+        zip(site.node.outputs, [made] if isinstance(made, Known) else made, strict=False)
+    )
     for number, value in enumerate(site.node.outputs):
         if site.wants(number) and value not in results:
             raise Unsupported(f"its output {number} isn't supported")
@@ -136,7 +147,11 @@ def _stand_ins(node: onnx_ir.Node) -> dict[onnx_ir.Value, Node]:
     found = {}
     for value in node.outputs:
         # Integers are likely to be indices or shapes, whose users would fail through no fault.
-        if value.shape is not None and value.shape.is_static() and value.dtype == onnx_ir.DataType.FLOAT:
+        if (
+            value.shape is not None
+            and value.shape.is_static()
+            and value.dtype == onnx_ir.DataType.FLOAT
+        ):
             with Problems().at(UNKNOWN):
                 found[value] = placeholder("", value.shape.numpy(), "float32")
     return found

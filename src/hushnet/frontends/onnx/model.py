@@ -1,8 +1,7 @@
 """ONNX models: loading them, fitting calibration data to their inputs, and running them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx

@@ -48,7 +48,11 @@ def export(model: torch.nn.Module, arguments: tuple[torch.Tensor, ...]) -> onnx_
             from hushnet.frontends.pytorch.translations import TRANSLATIONS
 
             # The optimizer merges nodes, and loses the user's names for them.
-            options = {"optimize": False, "verbose": False, "custom_translation_table": TRANSLATIONS}
+            options = {
+                "optimize": False,
+                "verbose": False,
+                "custom_translation_table": TRANSLATIONS,
+            }
             return (_export_brevitas if is_brevitas else _export_plain)(model, arguments, options)
     except ImportError as error:
         raise ModelError(
@@ -59,13 +63,17 @@ def export(model: torch.nn.Module, arguments: tuple[torch.Tensor, ...]) -> onnx_
         raise _explained(error) from error
 
 
-def _export_plain(model: torch.nn.Module, arguments: tuple[torch.Tensor, ...], options: dict[str, Any]) -> onnx_ir.Model:
+def _export_plain(
+    model: torch.nn.Module, arguments: tuple[torch.Tensor, ...], options: dict[str, Any]
+) -> onnx_ir.Model:
     program: Any = torch.onnx.export(model, arguments, dynamo=True, **options)
     exported: onnx_ir.Model = program.model
     return exported
 
 
-def _export_brevitas(model: torch.nn.Module, arguments: tuple[torch.Tensor, ...], options: dict[str, Any]) -> onnx_ir.Model:
+def _export_brevitas(
+    model: torch.nn.Module, arguments: tuple[torch.Tensor, ...], options: dict[str, Any]
+) -> onnx_ir.Model:
     import onnxoptimizer  # noqa: F401  Brevitas needs it, and doesn't say which package is missing.
     from brevitas.export import export_qonnx
 
@@ -82,7 +90,11 @@ def _export_brevitas(model: torch.nn.Module, arguments: tuple[torch.Tensor, ...]
     layers: Any = model.named_modules(remove_duplicate=False)
     for name, layer in layers:
         value = exported.graph.initializers.get(f"{name}.weight")
-        if value is not None and hasattr(layer, "quant_weight") and layer.weight_quant.is_quant_enabled:
+        if (
+            value is not None
+            and hasattr(layer, "quant_weight")
+            and layer.weight_quant.is_quant_enabled
+        ):
             if not getattr(layer.weight_quant, "requires_quant_input", False):
                 value.const_value = onnx_ir.tensor(layer.quant_weight().value.cpu().numpy())
     return exported
@@ -90,8 +102,14 @@ def _export_brevitas(model: torch.nn.Module, arguments: tuple[torch.Tensor, ...]
 
 def _copied(model: torch.nn.Module) -> torch.nn.Module:
     """Tensors left over from training can't be copied, and need not be."""
-    held = (value for module in model.modules() for value in (*vars(module).values(), *module.buffers(False)))
-    return copy.deepcopy(model, {id(t): t.detach() for t in held if isinstance(t, torch.Tensor) and not t.is_leaf})
+    held = (
+        value
+        for module in model.modules()
+        for value in (*vars(module).values(), *module.buffers(False))
+    )
+    return copy.deepcopy(
+        model, {id(t): t.detach() for t in held if isinstance(t, torch.Tensor) and not t.is_leaf}
+    )
 
 
 def _explained(error: BaseException) -> ModelError:

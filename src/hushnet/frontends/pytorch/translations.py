@@ -10,14 +10,18 @@ from onnxscript import opset18 as op
 _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}
 
 
-def _scatter_reduce(self: Any, dim: int, index: Any, src: Any, reduce: str, include_self: bool = True) -> Any:
+def _scatter_reduce(
+    self: Any, dim: int, index: Any, src: Any, reduce: str, include_self: bool = True
+) -> Any:
     """The exporter turns "mean" into an overwrite, and starts a maximum from minus infinity."""
     shape = op.Shape(index)
     src = op.Slice(src, op.Sub(shape, shape), shape)
     zero, one = op.CastLike(0.0, self), op.CastLike(1.0, self)
     if not include_self:
         start = {"sum": zero, "mean": zero, "prod": one}.get(reduce)
-        self = op.ScatterElements(self, index, src if start is None else op.Expand(start, shape), axis=dim)
+        self = op.ScatterElements(
+            self, index, src if start is None else op.Expand(start, shape), axis=dim
+        )
     result = op.ScatterElements(self, index, src, axis=dim, reduction=_REDUCTIONS[reduce])
     if reduce != "mean":
         return result

@@ -25,6 +25,11 @@ from hushnet.ir.problems import Unsupported
 __all__ = ["Handler", "find", "initializer"]
 
 _DOMAINS = ("", "ai.onnx")
+_OTHER_DOMAINS = dict.fromkeys(quantization.QONNX_OPERATORS, quantization.QONNX_DOMAINS) | {
+    # ONNX Runtime's quantizer puts these in its own domain when it uses 4 or 16 bits.
+    op_type: (*_DOMAINS, "com.microsoft")
+    for op_type in ("QuantizeLinear", "DequantizeLinear")
+}
 _CAUSES = {
     op_type: cause
     for op_types, cause in (
@@ -39,8 +44,7 @@ _CAUSES = {
 
 
 def find(node: onnx_ir.Node) -> Handler:
-    is_qonnx = node.op_type in quantization.QONNX_OPERATORS
-    if node.domain not in (quantization.QONNX_DOMAINS if is_qonnx else _DOMAINS):
+    if node.domain not in _OTHER_DOMAINS.get(node.op_type, _DOMAINS):
         raise Unsupported(
             f"it belongs to the custom domain {node.domain!r}",
             "export the model with standard ONNX operators, before any runtime optimizes it",

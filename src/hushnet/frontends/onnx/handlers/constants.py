@@ -16,7 +16,9 @@ def _array(tensor: onnx_ir.TensorProtocol) -> Array:
     try:
         array = np.asarray(tensor.numpy())
         is_narrow = tensor.dtype.is_integer() and tensor.dtype.bitwidth < 8
-        return array.astype(np.int8 if tensor.dtype.is_signed() else np.uint8) if is_narrow else array
+        return (
+            array.astype(np.int8 if tensor.dtype.is_signed() else np.uint8) if is_narrow else array
+        )
     except Exception as error:  # Reading is lazy, so damage and missing files surface here.
         raise Unsupported(
             f"its weights can't be read ({first_line(error)})",

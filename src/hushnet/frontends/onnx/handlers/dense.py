@@ -34,20 +34,31 @@ def _einsum(site: Site) -> Node:
     inputs, result = _subscripts(site.attribute("equation"), [x.rank for x in operands])
     x, labels = _without_repeats(operands[0], inputs[0])
     for i in range(1, len(operands)):
-        x, labels = _contract(x, labels, *_without_repeats(operands[i], inputs[i]), result + "".join(inputs[i + 1 :]))
+        x, labels = _contract(
+            x, labels, *_without_repeats(operands[i], inputs[i]), result + "".join(inputs[i + 1 :])
+        )
     summed = [axis for axis, label in enumerate(labels) if label not in result]
-    return _arranged(build.squeeze(build.reduce("sum", x, summed), summed), [c for c in labels if c in result], result)
+    return _arranged(
+        build.squeeze(build.reduce("sum", x, summed), summed),
+        [c for c in labels if c in result],
+        result,
+    )
 
 
 def _subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     """Each operand's labels and the result's. The axes of an ellipsis get labels of their own."""
     left, arrow, result = equation.replace(" ", "").partition("->")
     terms = left.split(",")
-    hidden = [rank - len(term) + 3 if "..." in term else 0 for term, rank in zip(terms, ranks, strict=True)]
+    hidden = [
+        rank - len(term) + 3 if "..." in term else 0
+        for term, rank in zip(terms, ranks, strict=True)
+    ]
     extra = "".join(chr(0x100 + i) for i in range(max(hidden)))
     if not arrow:
         result = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    inputs = [term.replace("...", extra[len(extra) - n :]) for term, n in zip(terms, hidden, strict=True)]
+    inputs = [
+        term.replace("...", extra[len(extra) - n :]) for term, n in zip(terms, hidden, strict=True)
+    ]
     if list(map(len, inputs)) != list(ranks):
         raise ValueError(f"{equation!r} doesn't fit its inputs")
     return inputs, result.replace("...", extra)
@@ -75,4 +86,6 @@ def _contract(a: Node, of_a: str, b: Node, of_b: str, needed: str) -> tuple[Node
     row_shape, column_shape = a.shape[len(batch) : len(batch + rows)], b.shape[len(shared) :]
     left = reshape(a, (*a.shape[: len(batch)], math.prod(row_shape), -1))
     product = build.matmul(left, reshape(b, (*b.shape[: len(batch)], -1, math.prod(column_shape))))
-    return reshape(product, product.shape[:-2] + row_shape + column_shape), "".join(batch + rows + columns)
+    return reshape(product, product.shape[:-2] + row_shape + column_shape), "".join(
+        batch + rows + columns
+    )

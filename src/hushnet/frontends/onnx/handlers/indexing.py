@@ -45,7 +45,9 @@ def _gather(site: Site) -> Node:
 def _one_hot_node(site: Site) -> Node:
     off, on = (constant(value) for value in site[2].value)
     check_size([depth := int(site[1].value.item())])
-    return build.move_axis(build.where(_one_hot(site[0], depth), on, off), -1, site.attribute("axis", -1))
+    return build.move_axis(
+        build.where(_one_hot(site[0], depth), on, off), -1, site.attribute("axis", -1)
+    )
 
 
 @handles("Hardmax")
@@ -54,7 +56,9 @@ def _hardmax(site: Site) -> Node:
     if site.opset < 13:
         x, axis = build.flatten(x, axis), 1
     places = build.along(constant(np.arange(x.shape[axis])), axis, x.rank)
-    return reshape(build.cast(elementwise("equal", build.argmax(x, axis), places), x.dtype), site[0].shape)
+    return reshape(
+        build.cast(elementwise("equal", build.argmax(x, axis), places), x.dtype), site[0].shape
+    )
 
 
 def _elements(shape: Shape, indices: Array, axis: int) -> tuple[Array, bool]:
@@ -98,7 +102,9 @@ def _scatter_elements(site: Site) -> Node:
     places, are_slices = _elements(x.shape, site[1].value, axis)
     if are_slices:
         return _scatter(site, x, axis, places, updates)
-    return reshape(_scatter(site, reshape(x, [-1]), 0, places.ravel(), reshape(updates, [-1])), x.shape)
+    return reshape(
+        _scatter(site, reshape(x, [-1]), 0, places.ravel(), reshape(updates, [-1])), x.shape
+    )
 
 
 @handles("ScatterND")
@@ -113,7 +119,9 @@ def _scatter(site: Site, x: Node, axis: int, slots: Array, updates: Node) -> Nod
     reduction, size = site.choice("reduction", *options), x.shape[axis]
     if reduction == "mean":
         counts = constant(np.bincount(slots, minlength=size) + 1, x.dtype)
-        return (x + make(ScatterSum(axis, slots, size), updates)) / build.along(counts, axis, x.rank)
+        return (x + make(ScatterSum(axis, slots, size), updates)) / build.along(
+            counts, axis, x.rank
+        )
     if reduction == "add":
         return x + make(ScatterSum(axis, slots, size), updates)
     joined = build.concat([x, updates], axis)
@@ -125,7 +133,9 @@ def _scatter(site: Site, x: Node, axis: int, slots: Array, updates: Node) -> Nod
     return build.take(joined, axis, latest)
 
 
-def _fold_by_owner(combine: Callable[[Node, Node], Node], x: Node, axis: int, owners: Array) -> Node:
+def _fold_by_owner(
+    combine: Callable[[Node, Node], Node], x: Node, axis: int, owners: Array
+) -> Node:
     """Combines the slices of each owner, two at a time."""
     while True:
         order = np.argsort(owners, kind="stable")
@@ -155,7 +165,11 @@ def _non_zero(site: Site) -> Node:
 @handles("Compress")
 def _compress(site: Site) -> Node:
     axis = site.attribute("axis", None)
-    return build.take(reshape(site[0], [-1]) if axis is None else site[0], axis or 0, np.flatnonzero(site[1].value))
+    return build.take(
+        reshape(site[0], [-1]) if axis is None else site[0],
+        axis or 0,
+        np.flatnonzero(site[1].value),
+    )
 
 
 @handles("ReverseSequence")
@@ -177,20 +191,27 @@ def _col2im(site: Site) -> Node:
     pads = site.attribute("pads", [0] * 2 * rank)
     padded = [n + pads[i] + pads[rank + i] for i, n in enumerate(image)]
     check_size(padded)
-    counts = [(n - d * (k - 1) - 1) // s + 1 for n, k, s, d in zip(padded, block, strides, dilations, strict=True)]
+    counts = [
+        (n - d * (k - 1) - 1) // s + 1
+        for n, k, s, d in zip(padded, block, strides, dilations, strict=True)
+    ]
     y = reshape(x, (x.shape[0], -1, *block, *counts))
     for i in range(rank):  # The window's axis joins its offset's, and both become the image's.
         slots = np.arange(block[i])[:, None] * dilations[i] + np.arange(counts[i]) * strides[i]
         y = build.move_axis(y, 2 + rank, 3 + i)
         y = reshape(y, (*y.shape[: 2 + i], slots.size, *y.shape[4 + i :]))
-        y = build.pad(make(ScatterSum(2 + i, slots.ravel(), padded[i]), y), 2 + i, -pads[i], -pads[rank + i])
+        y = build.pad(
+            make(ScatterSum(2 + i, slots.ravel(), padded[i]), y), 2 + i, -pads[i], -pads[rank + i]
+        )
     return y
 
 
 @handles("CenterCropPad")
 def _center_crop_pad(site: Site) -> Node:
     x = site[0]
-    for axis, wanted in zip(site.attribute("axes", range(x.rank)), site[1].value.tolist(), strict=True):
+    for axis, wanted in zip(
+        site.attribute("axes", range(x.rank)), site[1].value.tolist(), strict=True
+    ):
         before = int((wanted - x.shape[axis]) / 2)
         x = build.pad(x, axis, before, wanted - x.shape[axis] - before)
     return x

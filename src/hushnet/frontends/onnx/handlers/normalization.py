@@ -78,7 +78,10 @@ def _rms_normalization(site: Site) -> Node:
 def _mean_variance_normalization(site: Site) -> Node:
     axes = site.attribute("axes", (0, 2, 3))
     centred = site[0] - build.mean(site[0], axes)
-    return centred / (elementwise("sqrt", build.mean(centred * centred, axes)) + float(site.attribute("epsilon", 1e-9)))
+    return centred / (
+        elementwise("sqrt", build.mean(centred * centred, axes))
+        + float(site.attribute("epsilon", 1e-9))
+    )
 
 
 @handles("LpNormalization")

@@ -35,7 +35,8 @@ def _counted(site: Site, cells: Array, length: int, window: Window) -> Array:
     counted = cells < length + window.pads[1]
     if site.opset >= 22 and not site.from_pytorch and not counted.all():
         raise Unsupported(
-            "its last window overhangs the padding, and ONNX's own tests and ONNX Runtime disagree on the divisor",
+            "its last window overhangs the padding, and ONNX's own tests and ONNX Runtime disagree "
+            "on the divisor",
             "count_include_pad=0, or padding in place of ceil_mode",
         )
     return counted

@@ -35,7 +35,9 @@ def _spread(site: Site, index: int, rank: int, axis: int) -> Node:
 def _per_element(site: Site, index: int) -> Node:
     x, axis, block = site[0], site.attribute("axis", 1), site.attribute("block_size", 0)
     node = _spread(site, index, x.rank, axis if x.rank > 1 else 0)
-    return build.take(node, axis, np.arange(x.shape[axis]) // block) if block and node.rank else node
+    return (
+        build.take(node, axis, np.arange(x.shape[axis]) // block) if block and node.rank else node
+    )
 
 
 def _to_integers(x: Node, zero: Node, kind: onnx_ir.DataType) -> Node:
@@ -60,7 +62,9 @@ def _type_of(site: Site, index: int) -> onnx_ir.DataType:
 @handles("QuantizeLinear")
 def _quantize_linear(site: Site) -> Node:
     site.ignore("saturate", "precision", "output_dtype")
-    return _to_integers(_real(site[0]) / _per_element(site, 1), _per_element(site, 2), _type_of(site, 2))
+    return _to_integers(
+        _real(site[0]) / _per_element(site, 1), _per_element(site, 2), _type_of(site, 2)
+    )
 
 
 @handles("DequantizeLinear")
@@ -73,7 +77,9 @@ def _dequantize_linear(site: Site) -> Node:
 @handles("DynamicQuantizeLinear")
 def _dynamic_quantize_linear(site: Site) -> list[Node]:
     x, axes = site[0], range(site[0].rank)
-    high, minus_low = (build.squeeze(elementwise("relu", build.reduce("max", y, axes)), axes) for y in (x, -x))
+    high, minus_low = (
+        build.squeeze(elementwise("relu", build.reduce("max", y, axes)), axes) for y in (x, -x)
+    )
     scale = build.where(high + minus_low > 0, high + minus_low, 255) / 255
     zero = build.clip(elementwise("round", minus_low / scale), 0, 255)
     return [_to_integers(x / scale, zero, onnx_ir.DataType.UINT8), scale, build.cast(zero, "uint8")]
@@ -81,7 +87,9 @@ def _dynamic_quantize_linear(site: Site) -> list[Node]:
 
 def _centred(site: Site, index: int, zero: int, axis: int) -> Node:
     """Double precision keeps the integer sums exact."""
-    return build.cast(build.cast(site[index], "float32") - _spread(site, zero, site[index].rank, axis), "float64")
+    return build.cast(
+        build.cast(site[index], "float32") - _spread(site, zero, site[index].rank, axis), "float64"
+    )
 
 
 @handles("MatMulInteger", "ConvInteger")
@@ -157,6 +165,10 @@ def _trunc(site: Site) -> Node:
     x, scale, zero = site[0], _setting(site[1]), _setting(site[2])
     whole = elementwise("round", x / scale + zero)
     if len(site.inputs) == 5:  # The first version drops bits, and keeps the scale.
-        return (_rounded(site, whole / 2.0 ** (site[3].value - site[4].value), "FLOOR") - zero) * scale
+        return (
+            _rounded(site, whole / 2.0 ** (site[3].value - site[4].value), "FLOOR") - zero
+        ) * scale
     divisor = 2.0 ** np.rint(np.log2(site[4].value / scale.value))
-    return (_rounded(site, _clipped(site, whole / divisor, site[5]), "FLOOR") - zero / divisor) * _setting(site[4])
+    return (
+        _rounded(site, _clipped(site, whole / divisor, site[5]), "FLOOR") - zero / divisor
+    ) * _setting(site[4])

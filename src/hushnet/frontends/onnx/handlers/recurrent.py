@@ -20,7 +20,11 @@ class _Direction:
     def own(self, number: int, *shape: int) -> Node:
         """This direction's part of an input, which is zero if it is left out."""
         given = self.site.optional(number)
-        return build.take(given, 0, self.index) if given else constant(np.zeros(shape), self.site[0].dtype)
+        return (
+            build.take(given, 0, self.index)
+            if given
+            else constant(np.zeros(shape), self.site[0].dtype)
+        )
 
     def gates(self, x: Node, matrix: int, count: int) -> list[Node]:
         """`matrix` is 1 for the weights on the input, and 2 for those on the state."""
@@ -30,11 +34,15 @@ class _Direction:
         size = self.site[2].shape[2]
         rows = np.arange(size) + number * size
         bias = build.take(self.own(3, 2 * count * size), 0, rows + (matrix - 1) * count * size)
-        return build.matmul(x, build.transpose(build.take(self.own(matrix), 0, rows), (1, 0))) + bias
+        return (
+            build.matmul(x, build.transpose(build.take(self.own(matrix), 0, rows), (1, 0))) + bias
+        )
 
     def activate(self, number: int, x: Node) -> Node:
         limit = self.site.attribute("clip", None) if number < 2 else None
-        return elementwise(self.activations[number], x if limit is None else build.clip(x, -limit, limit))
+        return elementwise(
+            self.activations[number], x if limit is None else build.clip(x, -limit, limit)
+        )
 
 
 def _rnn(d: _Direction, x: Node, state: Sequence[Node]) -> list[Node]:
@@ -45,7 +53,10 @@ def _gru(d: _Direction, x: Node, state: Sequence[Node]) -> list[Node]:
     (h,), given = state, d.gates(x, 1, 3)
     update, reset = (d.activate(0, given[i] + d.gate(h, 2, i, 3)) for i in (0, 1))
     is_linear_first = d.site.attribute("linear_before_reset", 0)
-    candidate = d.activate(1, given[2] + (reset * d.gate(h, 2, 2, 3) if is_linear_first else d.gate(reset * h, 2, 2, 3)))
+    candidate = d.activate(
+        1,
+        given[2] + (reset * d.gate(h, 2, 2, 3) if is_linear_first else d.gate(reset * h, 2, 2, 3)),
+    )
     return [candidate + update * (h - candidate)]
 
 
@@ -63,7 +74,9 @@ def _lstm(d: _Direction, x: Node, state: Sequence[Node]) -> list[Node]:
     return [gate(1, c) * d.activate(2, c), c]
 
 
-_CELLS: dict[str, tuple[Callable[[_Direction, Node, Sequence[Node]], list[Node]], list[str], list[int]]] = {
+_CELLS: dict[
+    str, tuple[Callable[[_Direction, Node, Sequence[Node]], list[Node]], list[str], list[int]]
+] = {
     # The step, the default activations, and the inputs that hold the first state.
     "RNN": (_rnn, ["tanh"], [5]),
     "GRU": (_gru, ["sigmoid", "tanh"], [5]),
@@ -83,9 +96,13 @@ def _recurrent(site: Site) -> list[Node]:
     batch_axis = 0 if site.choice("layout", 0, 1) else 1
     x, lengths = build.move_axis(site[0], batch_axis, 1), site.optional(4)
     if lengths and (lengths.value != x.shape[0]).any():
-        raise Unsupported("its sequences differ in length", "pad them to one length, and don't pack them")
+        raise Unsupported(
+            "its sequences differ in length", "pad them to one length, and don't pack them"
+        )
     zeros = constant(np.zeros((len(backwards), x.shape[1], site[2].shape[2])), x.dtype)
-    firsts = [build.move_axis(site[i], batch_axis, 1) if site.optional(i) else zeros for i in state_inputs]
+    firsts = [
+        build.move_axis(site[i], batch_axis, 1) if site.optional(i) else zeros for i in state_inputs
+    ]
     sequences, lasts = [], []
     for index, is_backwards in enumerate(backwards):
         own = _Direction(site, index, names[index * len(defaults) :])

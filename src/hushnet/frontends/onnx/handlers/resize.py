@@ -27,10 +27,19 @@ def _resize(site: Site) -> Node:
     x, is_old = site[0], site.node.op_type == "Upsample" or site.opset < 11
     axes = [build.axis_of(x, axis) for axis in site.attribute("axes", range(x.rank))]
     mode = site.choice("mode", "nearest", "linear", "cubic")
-    transform = "asymmetric" if is_old else site.choice("coordinate_transformation_mode", *_TRANSFORMS)
-    nearest, outside = site.choice("nearest_mode", *_NEAREST), site.attribute("extrapolation_value", 0)
+    transform = (
+        "asymmetric" if is_old else site.choice("coordinate_transformation_mode", *_TRANSFORMS)
+    )
+    nearest, outside = (
+        site.choice("nearest_mode", *_NEAREST),
+        site.attribute("extrapolation_value", 0),
+    )
     site.ignore("cubic_coeff_a", "exclude_outside", "antialias")
-    region = site[1].value.tolist() if transform == "tf_crop_and_resize" else [0] * len(axes) + [1] * len(axes)
+    region = (
+        site[1].value.tolist()
+        if transform == "tf_crop_and_resize"
+        else [0] * len(axes) + [1] * len(axes)
+    )
     scales, sizes = _targets(site, [x.shape[axis] for axis in axes], is_old)
     for i, (axis, scale, size) in enumerate(zip(axes, scales, sizes, strict=True)):
         check_size([*x.shape[:axis], size, *x.shape[axis + 1 :]])
@@ -55,7 +64,9 @@ def _targets(site: Site, lengths: Sequence[int], is_old: bool) -> tuple[list[flo
     sizes = site.setting(3, "sizes", [])
     if not sizes:
         scales = site.setting(1 if is_old else 2, "scales")
-        return scales, [int(np.float32(s) * np.float32(n)) for s, n in zip(scales, lengths, strict=True)]
+        return scales, [
+            int(np.float32(s) * np.float32(n)) for s, n in zip(scales, lengths, strict=True)
+        ]
     if sizes[:1] == [site.exported_batch] and lengths[0] == 1 and len(sizes) == site[0].rank:
         sizes[0] = 1
     scales = [size / n for size, n in zip(sizes, lengths, strict=True)]
@@ -65,7 +76,9 @@ def _targets(site: Site, lengths: Sequence[int], is_old: bool) -> tuple[list[flo
     return [scale] * len(lengths), [math.floor(scale * n + 0.5) for n in lengths]
 
 
-def _sources(transform: str, length: int, size: int, scale: float, region: tuple[float, float]) -> Array:
+def _sources(
+    transform: str, length: int, size: int, scale: float, region: tuple[float, float]
+) -> Array:
     """Where each result lies on the input's axis."""
     at = np.arange(size, dtype=np.float64)
     match transform:
@@ -83,7 +96,9 @@ def _sources(transform: str, length: int, size: int, scale: float, region: tuple
     return shift + (at + 0.5) / scale - 0.5
 
 
-def _interpolate(site: Site, x: Node, axis: int, places: Array, scale: float, *, cubic: bool) -> Node:
+def _interpolate(
+    site: Site, x: Node, axis: int, places: Array, scale: float, *, cubic: bool
+) -> Node:
     stretch = max(1, 1 / scale) if site.attribute("antialias", 0) else 1
     reach = math.ceil((2 if cubic else 1) * stretch)
     check_size([len(places), reach])
@@ -97,6 +112,10 @@ def _interpolate(site: Site, x: Node, axis: int, places: Array, scale: float, *,
     if site.attribute("exclude_outside", 0):
         weights *= (cells >= 0) & (cells < x.shape[axis])
     weights /= weights.sum(1, keepdims=True) + 1e-30
-    taken = build.take(x if x.is_float else build.cast(x, "float32"), axis, cells.clip(0, x.shape[axis] - 1))
+    taken = build.take(
+        x if x.is_float else build.cast(x, "float32"), axis, cells.clip(0, x.shape[axis] - 1)
+    )
     shaped = reshape(constant(weights, taken.dtype), weights.shape + (1,) * (x.rank - axis - 1))
-    return build.cast(build.squeeze(build.reduce("sum", taken * shaped, [axis + 1]), [axis + 1]), x.dtype)
+    return build.cast(
+        build.squeeze(build.reduce("sum", taken * shaped, [axis + 1]), [axis + 1]), x.dtype
+    )

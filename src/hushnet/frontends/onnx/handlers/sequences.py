@@ -36,7 +36,9 @@ def _split(site: Site) -> Items:
     if isinstance(sizes, int):
         sizes = [min(sizes, length - start) for start in range(0, length, sizes)]
     parts = build.split(x, axis, sizes)
-    return Items(parts if keep or site.optional(1) else [build.squeeze(part, [axis]) for part in parts])
+    return Items(
+        parts if keep or site.optional(1) else [build.squeeze(part, [axis]) for part in parts]
+    )
 
 
 @handles("ConcatFromSequence")

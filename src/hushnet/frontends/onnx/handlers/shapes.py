@@ -45,7 +45,9 @@ def _transpose(site: Site) -> Node:
 
 @handles("Expand")
 def _expand(site: Site) -> Node:
-    return broadcast(site[0], site[1].value.tolist())
+    x, shape = site[0], site[1].value.tolist()
+    is_batch = x.secret and len(shape) == x.rank and shape[:1] == [site.exported_batch]
+    return broadcast(x, [1, *shape[1:]] if is_batch else shape)
 
 
 @handles("Tile")

@@ -1,0 +1,1 @@
+"""Other tools' entry points, so that a script moves over by changing its imports."""

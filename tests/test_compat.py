@@ -1,0 +1,135 @@
+"""Scripts written for Concrete ML, with only their imports changed."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import workloads
+from common import relative_error
+from support import assert_agrees_with_simulation, normal, run_onnx, run_torch
+from torch import nn
+
+import hushnet
+from hushnet.compat.concrete_ml import (
+    compile_brevitas_qat_model,
+    compile_onnx_model,
+    compile_torch_model,
+)
+
+APPROXIMATE = {"n_bits": 5, "method": "approximate"}
+X = normal(200, 6)
+pytestmark = pytest.mark.filterwarnings("ignore:.* no meaning", "ignore:A fixed seed")
+
+
+@pytest.fixture(scope="module")
+def module(model):
+    return compile_onnx_model(model, X, rounding_threshold_bits=APPROXIMATE)
+
+
+def test_the_unet_script():
+    model, images = workloads.quant_unet(width=2, depth=2), torch.rand(34, 1, 8, 8)
+    module = compile_brevitas_qat_model(
+        model,
+        images[:32],
+        n_bits=7,
+        rounding_threshold_bits={"n_bits": 7, "method": "approximate"},
+        p_error=1e-5,
+    )
+    with pytest.warns(UserWarning, match="for tests only"):
+        module.fhe_circuit.keygen(seed=111, encryption_seed=222)
+    x = images[32:].numpy()
+    found = module.dequantize_output(
+        module.quantized_forward(module.quantize_input(x), fhe="execute")
+    )
+    assert_agrees_with_simulation(module.program, [x], run_torch(model, x), found)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_the_style_transfer_script(tmp_path):
+    model, images, path = workloads.style_net(), torch.rand(10, 3, 32, 32), tmp_path / "style.onnx"
+    torch.onnx.export(
+        model,
+        images[:1],
+        path,
+        dynamo=False,
+        opset_version=14,
+        input_names=["x"],
+        dynamic_axes={"x": {0: "batch"}},
+    )
+    module = compile_onnx_model(
+        onnx.load(path),
+        images[:8],
+        n_bits=5,
+        rounding_threshold_bits={"n_bits": 6, "method": "approximate"},
+    )
+    assert (
+        relative_error(
+            module.forward(images[8:].numpy(), fhe="simulate"), run_torch(model, images[8:])
+        )
+        < 0.3
+    )
+
+
+def test_forward_in_each_mode(model, module):
+    for mode in ("disable", "simulate", "execute"):
+        assert relative_error(module.forward(X[:20], fhe=mode), run_onnx(model, x=X[:20])) < 0.3
+    with pytest.raises(hushnet.InputError, match="fhe must be"):
+        module.forward(X, fhe="yes")
+
+
+def test_the_integer_steps_equal_forward(module):
+    q_x = module.quantize_input(X)
+    q_y = module.quantized_forward(q_x)
+    assert q_x.dtype == q_y.dtype == np.int64
+    np.testing.assert_allclose(module.dequantize_output(q_y), module.forward(X), atol=1e-5)
+    with pytest.raises(hushnet.InputError, match="Expected integers"):
+        module.quantized_forward(X)
+
+
+def test_seeds_repeat_a_real_run_and_never_repeat_a_mask(module):
+    circuit, q_x, runs = module.fhe_circuit, module.quantize_input(X[:2]), []
+    for encryption_seed in (2, 2, 3):
+        circuit.keygen(seed=1, encryption_seed=encryption_seed)
+        runs.append(request := circuit.encrypt(q_x))
+        assert circuit.encrypt(q_x) != request
+        runs.append(circuit.decrypt(circuit.run(request)).tobytes())
+    assert runs[:2] == runs[2:4]
+    assert runs[0] != runs[4]
+    assert runs[1] != runs[5]
+
+
+def test_a_number_of_rounding_bits_means_exact_rounding():
+    model = nn.Sequential(nn.Linear(6, 4), nn.ReLU(), nn.Linear(4, 2))
+    module = compile_torch_model(model, X, rounding_threshold_bits=4, global_p_error=2**-30)
+    assert "2^-32 per lookup" in module.program.report()
+    assert np.array_equal(module.forward(X[:3], fhe="execute"), module.forward(X[:3]))
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"configuration": object()},
+        {"show_mlir": True},
+        {"device": "cuda"},
+        {"p_error": 0.1},
+        {"n_bits": 4},
+        {"inputs_encryption_status": ["clear"]},
+    ],
+    ids=lambda option: next(iter(option)),
+)
+def test_an_option_with_no_meaning_says_so(model, option):
+    with pytest.warns(UserWarning, match=f"{next(iter(option))} .*no meaning"):
+        compile_onnx_model(model, X, rounding_threshold_bits=APPROXIMATE, **option)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"rounding_threshold_bits": {"n_bits": 5, "method": "fast"}},
+        {"p_error": 0.1, "global_p_error": 0.1},
+        {"n_bits": "six"},
+    ],
+)
+def test_bad_options(model, options):
+    with pytest.raises(hushnet.InputError):
+        compile_onnx_model(model, X, **options)
