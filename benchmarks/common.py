@@ -4,7 +4,8 @@ import os
 import platform
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -44,3 +45,19 @@ def row(*cells: object) -> None:
 def header(*titles: str) -> None:
     row(*titles)
     row(*["---"] * len(titles))
+
+
+def _resident(field: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+
+@contextmanager
+def peak_growth() -> Iterator[list[int]]:
+    """Afterwards the list holds the most that the block added to the resident size. Linux only."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before, result = _resident("VmRSS"), []
+    try:
+        yield result
+    finally:
+        result.append(_resident("VmHWM") - before)

@@ -1,4 +1,4 @@
-"""Compiles the large workloads from 8 samples: time, peak memory, and simulated error on new inputs.
+"""Compiles the large workloads from 8 samples: time, peak memory, and error on new inputs.
 
 Each runs in a process of its own, so that the peak is its own.
 """

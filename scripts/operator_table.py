@@ -1,4 +1,4 @@
-"""Rewrites the table of ONNX operators at the end of docs/models.md, from the importer's handlers."""
+"""Rewrites the table of ONNX operators at the end of docs/models.md, from the handlers."""
 
 from collections import defaultdict
 from pathlib import Path

@@ -1,7 +1,11 @@
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
-from support import normal, onnx_mlp
+from support import normal, onnx_mlp, run_torch
+from torch import nn
 
 import hushnet
 
@@ -27,3 +31,34 @@ def program(model):
 @pytest.fixture(scope="session")
 def client(program):
     return program.client()
+
+
+@pytest.fixture(scope="session")
+def job(tmp_path_factory):
+    """A run of a dozen chunks. Evaluation is deterministic, so there is one right reply."""
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Conv2d(4, 4, 3), nn.ReLU(), nn.Conv2d(4, 1, 3)
+    )
+    program = hushnet.compile(model, normal(60, 1, 11, 11), hushnet.Encrypted(bits=4))
+    folder, client, x = (
+        tmp_path_factory.mktemp("job"),
+        program.client(),
+        normal(2, 1, 11, 11, seed=1),
+    )
+    program.save(folder / "model.hush")
+    client.save(folder / "client")
+    np.save(folder / "x.npy", x)
+    (folder / "keys.hush").write_bytes(keys := client.evaluation_keys())
+    (folder / "request.hush").write_bytes(request := client.encrypt(x))
+    reply = program.evaluate(request, keys)
+    return SimpleNamespace(
+        folder=folder,
+        program=program,
+        client=client,
+        x=x,
+        expected=run_torch(model, x),
+        keys=keys,
+        request=request,
+        reply=reply,
+    )

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import normal
+from support import normal, onnx_mlp
 
 import hushnet
 from hushnet.backends.tfhe import validate
@@ -52,6 +52,14 @@ def test_a_client_holds_no_weights(program, client, tmp_path):
     client.save(tmp_path)
     tensors = safetensors.numpy.load_file(tmp_path / "client.hush")
     assert max(tensor.size for name, tensor in tensors.items() if name != "manifest") == 6
+
+
+def test_a_clients_scales_say_nothing_of_single_weights():
+    codes = []
+    for seed in (0, 1):
+        (code,) = hushnet.compile(onnx_mlp(12, 1, seed=seed), normal(99, 12))._ends.encoding.inputs
+        codes.append(code.scale)
+    np.testing.assert_allclose(codes[0] / codes[0][0], codes[1] / codes[1][0])
 
 
 def test_saving_never_replaces_another_secret_key(program, client, tmp_path):

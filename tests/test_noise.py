@@ -9,8 +9,8 @@ from support import normal, onnx_mlp
 
 import hushnet
 from hushnet import _core
-from hushnet.backends.tfhe.evaluator import top_bytes
 from hushnet.backends.tfhe.keys import SecretKey
+from hushnet.backends.tfhe.packing import pack
 from hushnet.backends.tfhe.parameters import Parameters
 from hushnet.runtime.progress import ignore
 
@@ -32,7 +32,7 @@ def encrypt(key, turns):
 
 
 def decrypt(key, ciphertexts, word_bytes=8):
-    return key.decrypt(top_bytes(ciphertexts.copy(), word_bytes)).ravel()
+    return key.decrypt(pack(ciphertexts.copy(), word_bytes)).ravel()
 
 
 def assert_normal(errors, variance):
@@ -46,7 +46,9 @@ def test_fresh_noise_is_what_security_asks_for(key):
 
 
 def test_noise_of_a_compact_reply(key):
-    assert_normal(decrypt(key, encrypt(key, np.zeros(COUNT)), 2), key.parameters.reply_variance(2))
+    assert_normal(
+        decrypt(key, encrypt(key, np.zeros(COUNT)), 2), key.parameters.packing_variance(2)
+    )
 
 
 def test_noise_before_and_after_a_lookup(key):
@@ -55,11 +57,23 @@ def test_noise_before_and_after_a_lookup(key):
     turns = np.random.default_rng(0).uniform(0.1, 0.4, COUNT)
     ciphertexts = encrypt(key, turns)
     # The identity's entries are far enough apart to tell which was read, and with what noise.
-    server.lookup(ciphertexts, (np.arange(size)[None] + 0.5) / (2 * size), 2, ignore)
+    server.lookup(ciphertexts, (np.arange(size)[None] + 0.5) / (2 * size), 0, 2, ignore)
     results = decrypt(key, ciphertexts)
     entries = (np.floor(results * 2 * size) + 0.5) / (2 * size)
     assert_normal(entries - turns, parameters.switch_variance + 1 / (12 * (2 * size) ** 2))
     assert_normal(results - entries, parameters.lookup_variance)
+
+
+def test_equal_inputs_and_a_flat_table_give_independent_unbiased_noise():
+    """Sums of stored results rely on this. With a large ring, the transform's own error shows."""
+    key = SecretKey(parameters := Parameters(40, 1, 4096, 11, 3, 2, 8))  # A toy, for speed.
+    server = _core.EvaluationKey(parameters.shape, key.evaluation_keys(2, ignore).parts, 2)
+    ciphertexts = np.repeat(encrypt(key, np.zeros(1)), COUNT, 0)
+    server.lookup(ciphertexts, np.array([[0.1234567]]), 0, 2, ignore)
+    results = decrypt(key, ciphertexts, parameters.stored_word_bytes)
+    errors = results - np.sign(results) * 0.1234567
+    assert 0.3 < errors.var() / parameters.lookup_variance < 1.4
+    assert abs(errors.mean()) < 0.2 * parameters.lookup_variance**0.5
 
 
 def test_a_whole_run_is_as_noisy_as_its_simulation():

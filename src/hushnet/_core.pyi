@@ -52,5 +52,10 @@ class SecretKey:
 class EvaluationKey:
     def __new__(cls, shape: Shape, parts: _KeyParts, threads: int) -> EvaluationKey: ...
     def lookup(
-        self, ciphertexts: Array, tables: Array, threads: int, progress: _Report
+        self,
+        ciphertexts: Array,
+        tables: Array,
+        first_identity: int,
+        threads: int,
+        progress: _Report,
     ) -> None: ...

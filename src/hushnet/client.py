@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import hmac
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from hushnet.arrays import Array
 from hushnet.backends.tfhe.keys import SecretKey, check_forms, reply_forms
 from hushnet.clear_ends import Outputs, check_client, to_outputs, to_turns
 from hushnet.errors import InputError
@@ -52,7 +56,9 @@ class Client:
     def encrypt(self, *inputs: Any) -> bytes:
         """A request, for one sample or a batch."""
         with out_of_memory("encrypting"):
-            return container.dump("request", self._request(inputs, thread_count(None)))
+            return container.dump(
+                "request", self._request(*to_turns(self._record, inputs), thread_count(None))
+            )
 
     def decrypt(self, reply: container.Source) -> Outputs:
         """The model's outputs, from a reply's bytes or path."""
@@ -65,7 +71,7 @@ class Client:
             )
         with opened.checking():
             arrays = opened.content.outputs
-            samples = arrays[0].shape[1] if arrays and arrays[0].ndim > 1 else 0
+            samples = len(arrays[0]) if arrays and arrays[0].ndim else 0
             check_forms(
                 arrays,
                 reply_forms(self._record.encoding, 1 if opened.content.single else max(samples, 1)),
@@ -109,8 +115,16 @@ class Client:
             keys = self._key.evaluation_keys(threads, report) if needed else None
         return KeysRecord(self._record.program_id, self._key_id, keys)
 
-    def _request(self, inputs: tuple[Any, ...], threads: int) -> RequestRecord:
-        turns, single = to_turns(self._record, inputs)
+    def _run_id(self, turns: Sequence[Array], single: bool) -> str:
+        """Names a run's folder. It takes the secret key, so the name can't confirm a guess."""
+        mac = hmac.new(
+            self._key.bits().tobytes(), f"run {self._key_id} {single}".encode(), "sha256"
+        )
+        for grid in turns:
+            mac.update(np.ascontiguousarray(grid).data)
+        return mac.hexdigest()
+
+    def _request(self, turns: Sequence[Array], single: bool, threads: int) -> RequestRecord:
         tensors = tuple(self._key.encrypt(grid, threads) for grid in turns)
         return RequestRecord(self._record.program_id, self._key_id, single, tensors)
 

@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from hushnet.backends.tfhe import cost
 from hushnet.backends.tfhe.plan import Lookup
+from hushnet.backends.tfhe.speed import Rates
+from hushnet.execution.budget import RunPlan, usual_chunk_size
 from hushnet.records import ProgramRecord
+from hushnet.runtime.resources import available_memory, thread_count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,15 +20,21 @@ class LayerCost:
     backend: str
     lookups: int
     seconds: float
+    stored_bytes: int
+    """The most ciphertext that is held, in memory or on disk, while this layer runs."""
     error_share: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
-    """For one sample. `seconds` is an estimate, for one core."""
+    """Predictions for one sample on this machine. `seconds` is for one core."""
 
     seconds: float
     peak_bytes: int
+    """The memory that a run adds to its process; with a workdir, if it needs one."""
+    needs_workdir: bool
+    disk_bytes: int
+    """What a workdir takes, if there is one."""
     key_bytes: int
     request_bytes: int
     reply_bytes: int
@@ -32,16 +43,29 @@ class Cost:
 
 
 def cost_of(record: ProgramRecord) -> Cost:
-    plan, count = record.plan, len(record.layers)
-    seconds, lookups = [0.0] * count, [0] * count
-    for step in plan.steps:
-        of_linear, of_lookups = cost.step_seconds(plan, step)
-        seconds[step.weights_layer] += of_linear
-        seconds[step.layer] += of_lookups
+    plan, count, threads = record.plan, len(record.layers), thread_count(None)
+    run = RunPlan(plan, 1, usual_chunk_size(threads), threads)
+    schedule, liveness = run.group(0).schedule, run.group(0).liveness
+    of_linear, of_lookups = (
+        np.bincount(schedule.step_of, seconds * liveness.running)
+        for seconds in cost.task_seconds(plan, schedule, Rates.measured(plan.parameters))
+    )
+    seconds, lookups, stored = [0.0] * count, [0] * count, [0] * count
+    for number, step in enumerate(plan.steps):
+        seconds[step.weights_layer] += float(of_linear[number])
+        seconds[step.layer] += float(of_lookups[number])
         lookups[step.layer] += step.linear.size if isinstance(step, Lookup) else 0
+        stored[step.layer] = max(
+            stored[step.layer], int(liveness.held[schedule.tasks_of(number)].max())
+        )
     # A layer that is partly on the server is shown there.
-    parts = sorted(record.parts, key=lambda part: part.backend != "reference")
-    backends = {number: part.backend for part in parts for number in part.layers}
+    backends = {number: "reference" for part in record.parts for number in part.layers}
+    backends |= {
+        number: p.backend for p in record.parts if p.backend != "reference" for number in p.layers
+    }
+    backends |= {
+        number: "tfhe" for step in plan.steps for number in (step.layer, step.weights_layer)
+    }
     layers = tuple(
         LayerCost(
             name=layer.name,
@@ -50,14 +74,20 @@ def cost_of(record: ProgramRecord) -> Cost:
             backend=backends[i],
             lookups=lookups[i],
             seconds=seconds[i],
+            stored_bytes=stored[i],
             error_share=record.error_shares[i],
         )
         for i, layer in enumerate(record.layers)
         if i in backends
     )
+    needs_workdir = run.peak_bytes(on_disk=False) > max(
+        available_memory(), run.peak_bytes(on_disk=True)
+    )
     return Cost(
         seconds=sum(seconds),
-        peak_bytes=cost.peak_bytes(plan),
+        peak_bytes=run.peak_bytes(on_disk=needs_workdir),
+        needs_workdir=needs_workdir,
+        disk_bytes=run.disk_bytes,
         key_bytes=cost.key_bytes(plan),
         request_bytes=cost.request_bytes(plan),
         reply_bytes=cost.reply_bytes(plan),

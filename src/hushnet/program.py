@@ -1,5 +1,7 @@
 """A compiled model."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -12,13 +14,14 @@ from hushnet.backends.tfhe.validate import check_noise, check_structure
 from hushnet.clear_ends import Outputs, check_client, to_outputs, to_turns
 from hushnet.client import Client
 from hushnet.costs import Cost, cost_of
-from hushnet.errors import InputError, counted, warn
-from hushnet.records import ClientRecord, ProgramRecord
+from hushnet.errors import FormatError, InputError, counted, warn
+from hushnet.execution.stores import RunFolder
+from hushnet.records import ClientRecord, Keyed, ProgramRecord, ReplyRecord, RequestRecord
 from hushnet.report import describe
 from hushnet.runtime import container
 from hushnet.runtime.files import PathLike
-from hushnet.runtime.resources import memory_budget, out_of_memory, thread_count
-from hushnet.server import Server
+from hushnet.runtime.resources import out_of_memory
+from hushnet.server import Means, Server
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Program:
         self._own_client: Client | None = None
 
     def __repr__(self) -> str:
-        lookups = counted(self.cost.lookups, "lookup")
+        lookups = counted(sum(step.linear.size for step in self._record.plan.lookups), "lookup")
         return f"<hushnet.Program {self._record.program_id[:8]}, {lookups}>"
 
     @cached_property
@@ -72,18 +75,44 @@ class Program:
         client: Client | None = None,
         threads: int | None = None,
         memory: int | None = None,
+        workdir: PathLike | None = None,
+        cluster: object = None,
     ) -> Outputs:
-        """Encrypts, evaluates and decrypts. Without `client` it makes one, once, and keeps it."""
-        count, budget = thread_count(threads), memory_budget(memory)
+        """Encrypts, evaluates and decrypts. Without `client` it makes one, once, and keeps it.
+
+        The other options are those of `evaluate`. Resuming from `workdir` takes the same client.
+        """
+        means = Means(threads, memory, workdir, cluster)
         if client is None:
             client = self._own_client = self._own_client or self.client()
         elif not isinstance(client, Client):
             raise InputError(f"client must be a hushnet.Client, not {type(client).__name__}.")
+        Keyed(client._record.program_id, "").require_program(self._record.program_id, "The client")
         with out_of_memory("running the program"):
-            request = client._request(inputs, count)
-            request.require_program(self._record.program_id, "The client")
-            reply = self._server.evaluate(request, lambda: client._keys(count), count, budget)
-            return client._outputs(reply)
+            turns, single = to_turns(self._ends, inputs)
+            with self._server.admitted(
+                turns[0].shape[1], client._run_id(turns, single), means
+            ) as admission:
+                request, digest = self._stored_request(
+                    admission.folder, lambda: client._request(turns, single, means.threads)
+                )
+                reply = self._server.evaluate(
+                    request, digest, lambda: client._keys(means.threads), admission
+                )
+                return client._outputs(reply)
+
+    def _stored_request(
+        self, folder: RunFolder | None, make: Callable[[], RequestRecord]
+    ) -> tuple[RequestRecord, str]:
+        """Chunks belong to one encryption of the inputs, so a resumed run needs that same one."""
+        if folder is None:
+            return make(), ""
+        try:
+            opened = self._server.read_request(folder.request)
+        except (InputError, FormatError):
+            container.write(folder.request, "request", make)
+            opened = self._server.read_request(folder.request)
+        return opened.content, opened.digest
 
     def evaluate(
         self,
@@ -92,15 +121,32 @@ class Program:
         *,
         threads: int | None = None,
         memory: int | None = None,
+        workdir: PathLike | None = None,
+        cluster: object = None,
     ) -> bytes:
-        """The server's part: a reply, from a request and evaluation keys, as bytes or paths."""
-        count, budget = thread_count(threads), memory_budget(memory)
+        """The server's part: a reply, from a request and evaluation keys, as bytes or paths.
+
+        threads: by default all cores; with a cluster, for each task, and by default 1.
+        memory: the most bytes that the run may add. By default, what is available.
+        workdir: a folder for ciphertexts. The run then needs less memory, and resumes if repeated.
+        cluster: a `dask.distributed` client, or a scheduler's address.
+        """
+        with self._evaluated(request, keys, Means(threads, memory, workdir, cluster)) as reply:
+            return container.dump("reply", reply)
+
+    @contextmanager
+    def _evaluated(
+        self, request: container.Source, keys: container.Source, means: Means
+    ) -> Iterator[ReplyRecord]:
+        """The workdir keeps the result until the block has put it somewhere safe."""
         with out_of_memory("evaluating"):
-            checked = self._server.read_request(request)
-            opened = self._server.read_keys(keys, checked)
-            return container.dump(
-                "reply", self._server.evaluate(checked, lambda: opened, count, budget)
-            )
+            opened = self._server.read_request(request)
+            with self._server.admitted(
+                len(opened.content.inputs[0].bodies), opened.digest, means
+            ) as admission:
+                # Handing the keys over lets a mapped file go as soon as they are prepared.
+                checked = [self._server.read_keys(keys, opened.content)]
+                yield self._server.evaluate(opened.content, opened.digest, checked.pop, admission)
 
     def simulate(self, *inputs: Any, seed: int | None = None) -> Outputs:
         """In the clear and fast, with the noise and the wrap-around of a real run."""

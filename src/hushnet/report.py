@@ -29,7 +29,7 @@ def _signature(nodes: Iterable[Node]) -> str:
 
 def describe(record: ProgramRecord, cost: Cost) -> str:
     plan = record.plan
-    rows = [("Layer", "Kind", "Runs on", "Lookups", "Time", "Error share")]
+    rows = [("Layer", "Kind", "Runs on", "Lookups", "Time", "Stored", "Error share")]
     for layer in cost.layers:
         rows.append(
             (
@@ -38,6 +38,7 @@ def describe(record: ProgramRecord, cost: Cost) -> str:
                 "client" if layer.backend == "reference" else f"server, {layer.backend}",
                 f"{layer.lookups:,}" if layer.lookups else "",
                 units.duration(layer.seconds) if layer.seconds else "",
+                units.size(layer.stored_bytes) if layer.stored_bytes else "",
                 f"{layer.error_share:.1%}" if layer.error_share else "",
             )
         )
@@ -52,9 +53,12 @@ def describe(record: ProgramRecord, cost: Cost) -> str:
         "Error": f"{record.error:.2%}, simulated on calibration samples",
         "Time": f"about {units.duration(cost.seconds)} a sample on one core, for {cost.lookups:,} "
         "lookups",
-        "Memory": units.size(cost.peak_bytes),
+        "Memory": f"{units.size(cost.peak_bytes)}, with a workdir, which it needs on this machine"
+        if cost.needs_workdir
+        else units.size(cost.peak_bytes),
+        "Disk": f"{units.size(cost.disk_bytes)} with a workdir",
         "Sizes": f"keys {units.size(cost.key_bytes)}, request {units.size(cost.request_bytes)}, "
         f"reply {units.size(cost.reply_bytes)}",
-        "Security": f"132 bits; TFHE with {plan.parameters}",
+        "Security": f"128 bits; TFHE with {plan.parameters}",
     }
     return "\n".join([*table(rows, 3), "", *(f"{name:<11}{fact}" for name, fact in facts.items())])

@@ -1,15 +1,53 @@
 """The server's part of a program: it checks what it is sent, and evaluates it."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hushnet.backends.tfhe import cost
 from hushnet.backends.tfhe.evaluator import Evaluator
 from hushnet.backends.tfhe.keys import check_forms, key_forms, tensor_forms
 from hushnet.errors import InputError, ResourceError
+from hushnet.execution import budget
+from hushnet.execution.job import Job
+from hushnet.execution.local import run_locally
+from hushnet.execution.stores import MemoryStore, RunFolder
 from hushnet.records import KeysRecord, ProgramRecord, ReplyRecord, RequestRecord
 from hushnet.runtime import container, units
+from hushnet.runtime.files import PathLike, as_path
 from hushnet.runtime.progress import progress
+from hushnet.runtime.resources import available_memory, memory_limit, thread_count
+
+if TYPE_CHECKING:
+    from hushnet.execution.cluster import Cluster
+
+_log = logging.getLogger("hushnet")
+
+
+class Means:
+    """What a run may use."""
+
+    def __init__(
+        self, threads: int | None, memory: int | None, workdir: PathLike | None, cluster: object
+    ) -> None:
+        self.threads = thread_count(threads)
+        self.task_threads = self.threads if cluster is None or threads else 1
+        self.memory, self.cluster = memory_limit(memory), cluster
+        self.workdir: Path | None = None if workdir is None else as_path(workdir)
+
+
+@dataclass(frozen=True)
+class Admission:
+    """A run that is known to fit."""
+
+    run: budget.RunPlan
+    folder: RunFolder | None
+    cluster: Cluster | None
 
 
 @dataclass(frozen=True)
@@ -24,8 +62,11 @@ class Server:
         self._prepared: _Prepared | None = None
         self._last_keys: tuple[bytes, container.Opened[KeysRecord]] | None = None
 
-    def read_request(self, source: container.Source) -> RequestRecord:
-        opened = container.load("request", RequestRecord, source)
+    def read_request(self, source: container.Source) -> container.Opened[RequestRecord]:
+        # A copy, as a long run must not depend on a file that may be replaced.
+        opened = container.load(
+            "request", RequestRecord, source, copy=not isinstance(source, bytes)
+        )
         request = opened.content
         request.require_program(self.record.program_id, opened.name)
         with opened.checking():
@@ -35,7 +76,7 @@ class Server:
             )
             sizes = (code.layout.size for code in self.plan.encoding.inputs)
             check_forms(arrays, [form for size in sizes for form in tensor_forms(samples, size)])
-        return request
+        return opened
 
     def read_keys(self, source: container.Source, request: RequestRecord) -> KeysRecord:
         # Bytes can't change, so the same object needs no second checksum.
@@ -58,27 +99,86 @@ class Server:
         self._last_keys = (source, opened) if isinstance(source, bytes) else None
         return keys
 
-    def evaluate(
-        self, request: RequestRecord, keys: Callable[[], KeysRecord], threads: int, memory: int
-    ) -> ReplyRecord:
-        """`keys` is called only if they aren't prepared, and there is memory for the run."""
-        plan, prepared = self.plan, self._prepared
-        samples, each = len(request.inputs[0].bodies), cost.bytes_per_sample(plan)
-        needed = cost.peak_bytes(plan) + 2 * (
-            cost.reply_bytes(plan, samples) - cost.reply_bytes(plan)
-        )
-        if needed > memory:
-            raise ResourceError(
-                f"This run needs {units.size(needed)} of memory, and there is "
-                f"{units.size(memory)}. Use fewer samples, smaller inputs or fewer bits."
+    @contextlib.contextmanager
+    def admitted(self, samples: int, run_id: str, means: Means) -> Iterator[Admission]:
+        """Raises ResourceError unless the run fits. Its files are removed if the block succeeds."""
+        with contextlib.ExitStack() as stack:
+            folder = RunFolder(means.workdir, run_id) if means.workdir else None
+            if folder:
+                stack.enter_context(folder.held())
+            earlier_size = folder.chunk_size() if folder else None
+            run = budget.RunPlan(
+                self.plan,
+                samples,
+                earlier_size or budget.usual_chunk_size(means.threads),
+                means.task_threads,
             )
-        if prepared is None or prepared.key_id != request.key_id:
+            # Keys that are prepared already are either used again or dropped.
+            room = available_memory() + (
+                cost.prepared_key_bytes(self.plan) if self._prepared else 0
+            )
+            room, cluster = min(room, means.memory or room), None
+            if means.cluster is None:
+                run = budget.fit_memory(
+                    run, room, self.record.layers, on_disk=bool(folder), may_shrink=not earlier_size
+                )
+                _log.info(
+                    "The run needs %s of memory.", units.size(run.peak_bytes(on_disk=bool(folder)))
+                )
+            else:
+                budget.check_caller(run, room)
+                cluster = stack.enter_context(_connected(means.cluster))
+                cluster.check_memory(run)
+            if folder:
+                budget.check_disk(
+                    run,
+                    folder.free_bytes(),
+                    str(means.workdir),
+                    self.record.layers,
+                    outputs_only=bool(cluster),
+                )
+            yield Admission(run, folder, cluster)
+
+    def evaluate(
+        self,
+        request: RequestRecord,
+        digest: str,
+        keys: Callable[[], KeysRecord],
+        admission: Admission,
+    ) -> ReplyRecord:
+        """`keys` is called only if they aren't prepared already."""
+        run, folder, cluster = admission.run, admission.folder, admission.cluster
+        job = Job(
+            run, request.inputs, folder.store(run.chunk_size, digest) if folder else MemoryStore()
+        )
+        job.announce(
+            cluster.threads * run.threads if cluster else min(run.threads, thread_count(None))
+        )
+        if cluster:
+            seeded = keys().keys
+            with progress("Evaluating") as job.report:
+                cluster.run(job, seeded)
+        else:
+            evaluator = self._evaluator(request.key_id, keys, run.threads)
+            with progress("Evaluating") as job.report:
+                run_locally(job, evaluator)
+        return ReplyRecord(request.program_id, request.key_id, request.single, tuple(job.reply))
+
+    def _evaluator(self, key_id: str, keys: Callable[[], KeysRecord], threads: int) -> Evaluator:
+        prepared = self._prepared
+        if prepared is None or prepared.key_id != key_id:
             prepared = self._prepared = None  # The old keys go before the new ones come.
             prepared = self._prepared = _Prepared(
-                request.key_id, Evaluator(plan, keys().keys, threads)
+                key_id, Evaluator(self.plan, keys().keys, threads)
             )
-        with progress("Evaluating") as report:
-            outputs = prepared.evaluator.run(
-                request.inputs, memory - needed + each, threads, report
-            )
-        return ReplyRecord(request.program_id, request.key_id, request.single, tuple(outputs))
+        return prepared.evaluator
+
+
+def _connected(cluster: object) -> contextlib.AbstractContextManager[Cluster]:
+    try:
+        from hushnet.execution.cluster import connected
+    except ImportError as error:
+        raise ResourceError(
+            "cluster= needs Dask. Install hushnet with its `cluster` extra."
+        ) from error
+    return connected(cluster)

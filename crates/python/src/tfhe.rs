@@ -134,10 +134,11 @@ impl EvaluationKey {
         py: Python,
         mut ciphertexts: Out<u64>,
         tables: PyReadonlyArray2<f64>,
+        first_identity: u64,
         threads: usize,
         progress: Py<PyAny>,
     ) -> PyResult<()> {
-        let tables = Tables { entries: slice(&tables)?, length: tables.shape()[1] };
+        let tables = Tables { entries: slice(&tables)?, length: tables.shape()[1], first_identity };
         let ciphertexts = slice_mut(&mut ciphertexts)?;
         run(py, threads, Some(progress), |job| self.0.lookup(ciphertexts, &tables, job))
     }

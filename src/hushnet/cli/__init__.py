@@ -1,5 +1,6 @@
 """The `hushnet` command."""
 
+import logging
 import sys
 import warnings
 from importlib.metadata import version
@@ -41,8 +42,14 @@ def _options(
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Log each step of a run.")
+    ] = False,
 ) -> None:
     """Runs a trained model on encrypted data. Start with `hushnet demo`."""
+    if verbose:
+        logging.basicConfig(format="%(asctime)s %(message)s")
+        logging.getLogger("hushnet").setLevel(logging.DEBUG)
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from hushnet.errors import FormatError, InputError, ResourceError, counted, firs
 from hushnet.ir.problems import printable
 from hushnet.runtime import units
 from hushnet.runtime.files import replacing, reporting
-from hushnet.runtime.resources import memory_budget, out_of_memory
+from hushnet.runtime.resources import available_memory, out_of_memory
 
 
 def read_arrays(arguments: Sequence[str], names: Sequence[str]) -> list[Array]:
@@ -65,7 +65,7 @@ def _from_archive(path: Path, names: Sequence[str], *, by_name_only: bool) -> li
                 f"{printable(', '.join(members)) or 'none'}. Choose one as in {path.name}:NAME."
             )
         chosen = [members[str(key)] for key in keys]
-        if (size := sum(member.file_size for member in chosen)) > memory_budget(None):
+        if (size := sum(member.file_size for member in chosen)) > available_memory():
             raise ResourceError(
                 f"{path} unpacks to {units.size(size)}, more than the free memory. Use fewer "
                 "samples."

@@ -12,12 +12,13 @@ from hushnet import compiler
 from hushnet.cli import options
 from hushnet.cli.array_files import check_output_name, read_arrays, write_outputs
 from hushnet.client import Client
-from hushnet.errors import InputError
+from hushnet.errors import InputError, warn
 from hushnet.ir.graph import input_name
 from hushnet.program import load
 from hushnet.records import ClientRecord
-from hushnet.runtime import units
+from hushnet.runtime import container, units
 from hushnet.runtime.files import replacing
+from hushnet.server import Means
 from hushnet.targets import Encrypted
 
 _CLIENT, _KEYS = Path("client"), Path("keys.hush")
@@ -99,6 +100,8 @@ def run(
     ] = None,
     threads: options.Threads = None,
     memory: options.Memory = None,
+    workdir: options.Workdir = None,
+    cluster: options.Cluster = None,
 ) -> None:
     """Encrypt, evaluate and decrypt, all on this machine."""
     loaded = load(program)
@@ -108,11 +111,13 @@ def run(
     if simulate:
         write_outputs(loaded.simulate(*arrays), output)
     else:
-        holder = Client.load(client) if client else None
-        write_outputs(
-            loaded.run(*arrays, client=holder, threads=threads, memory=options.parse_size(memory)),
-            output,
+        holder, limit = Client.load(client) if client else None, options.parse_size(memory)
+        if workdir and not client:
+            warn("Without --client the keys are lost with this process, so the run can't resume.")
+        outputs = loaded.run(
+            *arrays, client=holder, threads=threads, memory=limit, workdir=workdir, cluster=cluster
         )
+        write_outputs(outputs, output)
 
 
 def keygen(
@@ -156,14 +161,14 @@ def evaluate(
     output: _Output = Path("reply.hush"),
     threads: options.Threads = None,
     memory: options.Memory = None,
+    workdir: options.Workdir = None,
+    cluster: options.Cluster = None,
 ) -> None:
     """Compute a reply from a request, without the secret key."""
     options.check_destination(output, program, request, keys)
-    reply = load(program).evaluate(
-        request, keys, threads=threads, memory=options.parse_size(memory)
-    )
-    with replacing(output) as file:
-        file.write(reply)
+    means = Means(threads, options.parse_size(memory), workdir, cluster)
+    with load(program)._evaluated(request, keys, means) as reply:
+        container.write(output, "reply", lambda: reply)
     _announce(output)
 
 

@@ -31,6 +31,13 @@ Memory = Annotated[
     str | None,
     typer.Option(metavar="SIZE", help="The most to use, such as 8GB. By default, what is free."),
 ]
+Workdir = Annotated[
+    Path | None, typer.Option(help="A folder for ciphertexts: less memory, and the run can resume.")
+]
+Cluster = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="A Dask scheduler, such as tcp://127.0.0.1:8786."),
+]
 
 
 def parse_size(text: str | None) -> int | None:

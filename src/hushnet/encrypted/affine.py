@@ -141,22 +141,15 @@ def _onto_grid(piece: Piece, layout: Array, kernel: Kernel) -> _Part:
 
 def _compose(outer: _Part, inner: Term) -> _Part:
     out, middle, first = outer.links.T
-    starts = np.searchsorted(inner.wiring.links[:, 0], np.arange(outer.in_positions + 1))
-    counts = np.diff(starts)[middle]
-    if counts.sum() > _MOST_LINKS:
+    if np.diff(inner.wiring.starts)[middle].sum() > _MOST_LINKS:
         raise TooLarge("connections", _MOST_LINKS)
-    chosen = np.arange(counts.sum()) + np.repeat(
-        starts[middle] - (counts.cumsum() - counts), counts
-    )
-    _, source, second = inner.wiring.links[chosen].T
+    owners, links = inner.wiring.links_of(middle)
     total = len(inner.blocks)
-    pairs, block = np.unique(np.repeat(first, counts) * total + second, return_inverse=True)
+    pairs, block = np.unique(first[owners] * total + links[:, 2], return_inverse=True)
     if outer.blocks:
         _check_weights(len(pairs), outer.blocks[0].shape[0], inner.blocks.shape[2])
     blocks = [outer.blocks[pair // total] @ inner.blocks[pair % total] for pair in pairs]
-    return _Part(
-        blocks, np.stack([np.repeat(out, counts), source, block], 1), inner.wiring.in_positions
-    )
+    return _Part(blocks, np.stack([out[owners], links[:, 1], block], 1), inner.wiring.in_positions)
 
 
 def _merge(source: int, parts: list[_Part], positions: int) -> Term | None:

@@ -36,6 +36,22 @@ class Wiring:
     in_positions: int
     block_count: int
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What is cached below is large, and quicker to make again than to send."""
+        return Wiring, (self.links, self.out_positions, self.in_positions, self.block_count)
+
+    @cached_property
+    def starts(self) -> Array:
+        """Where each output position's links begin, and where the last one's end."""
+        return np.searchsorted(self.links[:, 0], np.arange(self.out_positions + 1, dtype=np.int32))
+
+    def links_of(self, positions: Array) -> tuple[Array, Array]:
+        """The links of some output positions, each with its index into `positions`."""
+        counts = self.starts[positions + 1] - self.starts[positions]
+        owners = np.repeat(np.arange(len(positions)), counts)
+        shifts = self.starts[positions] - (counts.cumsum() - counts)
+        return owners, self.links[np.arange(len(owners)) + shifts[owners]]
+
     def uses(self) -> Any:
         """[output position, block]: how many links there are of each."""
         out, _, block = self.links.T
@@ -44,10 +60,8 @@ class Wiring:
 
     def gatherer(self, positions: Array, blocks: Array) -> Any:
         """[(position, block), input position]: sums the inputs that each block is applied to."""
-        row = np.full(self.out_positions, -1)
-        row[positions] = np.arange(len(positions))
-        out, source, block = self.links[row[self.links[:, 0]] >= 0].T
-        rows = row[out] * len(blocks) + np.searchsorted(blocks, block)
+        owners, links = self.links_of(positions)
+        rows, source = owners * len(blocks) + np.searchsorted(blocks, links[:, 2]), links[:, 1]
         shape = (len(positions) * len(blocks), self.in_positions)
         return sparse.csr_array((np.ones(len(rows), np.float32), (rows, source)), shape)
 

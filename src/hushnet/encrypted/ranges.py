@@ -63,7 +63,7 @@ def _predicted(lows: Array, highs: Array, risk: float = _RISK) -> Range:
 
 
 def _upper_bound(highs: Array, margin: Array, risk: float) -> Array:
-    """The larger of two guesses: a normal tail, and an exponential one fitted to the top samples."""
+    """The larger of two guesses: a normal tail, and an exponential one fitted to the top few."""
     count, ordered = len(highs), np.sort(highs, 0)
     bounds = [ordered[-1] + margin]
     if count > 1:
@@ -84,7 +84,7 @@ def _of_input(lows: Array, highs: Array) -> Range:
     is_still = np.median(highs, 0) == lows.min(0)
     usual = np.median(own.span[~is_still]) if not is_still.all() else whole.span
     own = own.at_least(np.maximum(1.5 * own.span, 2 * usual * is_still))
-    return Range(np.maximum(own.low, whole.low), np.minimum(own.high, whole.high))
+    return Range(np.maximum(own.low, whole.low), np.minimum(own.high, whole.high)).at_least(1e-30)
 
 
 def _variances(step: Step, features: Features, values: list[Range]) -> Array:

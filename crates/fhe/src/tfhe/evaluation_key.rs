@@ -18,6 +18,8 @@ pub struct Tables<'a> {
     pub entries: &'a [f64],
     /// A power of two, up to the polynomial size.
     pub length: usize,
+    /// The ciphertexts are numbered from here. Different numbers give independent noise.
+    pub first_identity: u64,
 }
 
 /// Evaluation keys, expanded and laid out for the kernels.
@@ -37,7 +39,7 @@ impl EvaluationKey {
 
     /// Replaces each ciphertext by a new one of the table entry that its phase falls in.
     pub fn lookup(&self, ciphertexts: &mut [u64], tables: &Tables, job: &Job) -> Result<()> {
-        let (words, length) = (self.shape.words(), tables.length);
+        let (words, length, first) = (self.shape.words(), tables.length, tables.first_identity);
         let count = ciphertexts.len() / words;
         require_length("the input", ciphertexts.len(), count * words)?;
         let fits = length.is_power_of_two() && length <= self.shape.polynomial_size;
@@ -54,18 +56,21 @@ impl EvaluationKey {
         let batches = ciphertexts.par_chunks_mut(batch * words).with_max_len(1).enumerate();
         batches.try_for_each(|(index, ciphertexts)| {
             let small = self.keyswitch.switch(ciphertexts, job)?;
-            let inputs: Vec<_> = small.into_iter().map(|c| self.switch_modulus(c)).collect();
+            let identities = (index * batch..).map(|i| first.wrapping_add(i as u64));
+            let inputs =
+                small.into_iter().zip(identities).map(|(c, id)| self.switch_modulus(c, id));
+            let inputs: Vec<_> = inputs.collect();
             let chosen = (0..inputs.len()).map(|i| tables[(index * batch + i) % tables.len()]);
             self.rotation.rotate(&inputs, &chosen.collect::<Vec<_>>(), ciphertexts, job)
         })
     }
 
     /// The centred switch shifts by half a step, so it rounds the phase down, not to nearest.
-    fn switch_modulus(&self, ciphertext: LweCiphertextOwned<u32>) -> Switched {
+    fn switch_modulus(&self, ciphertext: LweCiphertextOwned<u32>, identity: u64) -> Switched {
         let log_modulus =
             PolynomialSize(self.shape.polynomial_size).to_blind_rotation_input_modulus_log();
         let switched =
             lwe_ciphertext_centered_binary_modulus_switch::<u32, usize, _>(ciphertext, log_modulus);
-        Switched { mask: switched.mask().collect(), body: switched.body() }
+        Switched { mask: switched.mask().collect(), body: switched.body(), identity }
     }
 }

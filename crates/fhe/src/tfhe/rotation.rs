@@ -23,6 +23,8 @@ const PADDING: usize = 16;
 pub(super) struct Switched {
     pub mask: Vec<usize>,
     pub body: usize,
+    /// Differs between any two ciphertexts whose results may be summed.
+    pub identity: u64,
 }
 
 pub(super) struct RotationKey {
@@ -31,6 +33,8 @@ pub(super) struct RotationKey {
     fft: Fft,
     /// For each coefficient of the small key: `[frequency][polynomial][level][column]`.
     steps: Vec<Aligned>,
+    /// A GLWE ciphertext, in turns, of less than the decomposition can see.
+    zero: Vec<f64>,
 }
 
 impl RotationKey {
@@ -41,7 +45,12 @@ impl RotationKey {
             isa.run(Transform { shape: &shape, fft: &fft, ggsw: keys.ggsw(&shape, index) })
         });
         let steps = steps.collect::<Result<_>>()?;
-        Ok(Self { shape, isa, fft, steps })
+        // The body's row at the finest level, which the crate stores first.
+        let row = shape.glwe_size() * shape.polynomial_size;
+        let ggsw = keys.ggsw(&shape, 0);
+        let words = &ggsw.as_ref()[shape.glwe_dimension * row..][..row];
+        let zero = words.iter().map(|&word| word as i64 as f64 / TURN).collect();
+        Ok(Self { shape, isa, fft, steps, zero })
     }
 
     /// Writes a ciphertext of `tables[i]` at the phase of `inputs[i]`, for each `i`.
@@ -61,6 +70,7 @@ impl RotationKey {
         for ((accumulator, input), table) in accumulators.chunks_mut(length).zip(inputs).zip(tables)
         {
             load_table(&mut accumulator[length - stride..], table, input.body);
+            self.scramble(accumulator, input.identity);
         }
         for index in 0..shape.lwe_dimension {
             self.isa.run(Step { key: self, index, inputs, accumulators, spectra: &mut spectra });
@@ -70,6 +80,25 @@ impl RotationKey {
             extract(accumulator, shape.polynomial_size, out);
         }
         Ok(())
+    }
+
+    /// Adds an encryption of zero that depends on `identity`. The noise formula assumes random
+    /// digits, which a bare table lacks; and equal inputs would otherwise get equal noise.
+    fn scramble(&self, accumulator: &mut [f64], identity: u64) {
+        let size = self.shape.polynomial_size;
+        let hash = identity.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let hash = (hash ^ hash >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        // One is even and one is odd, so they can't cancel.
+        let shifts = [(hash >> 44) as usize & !1, (hash >> 24) as usize & 0xf_ffff | 1];
+        for (polynomial, zero) in accumulator.chunks_mut(size + PADDING).zip(self.zero.chunks(size))
+        {
+            for (i, coefficient) in polynomial.iter_mut().enumerate() {
+                for at in shifts.map(|shift| i + shift) {
+                    let term = zero[at & (size - 1)];
+                    *coefficient += if at & size == 0 { term } else { -term };
+                }
+            }
+        }
     }
 }
 

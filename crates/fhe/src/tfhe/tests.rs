@@ -170,7 +170,7 @@ proptest! {
     ) {
         let fixture = Fixture::new(Shape::new(12, k, size, gadget, (3, 4)).unwrap());
         let length = size >> stretch;
-        let tables = Tables { entries: &entries[..3 * length], length };
+        let tables = Tables { entries: &entries[..3 * length], length, first_identity: 0 };
         let ciphertexts = fixture.encrypt(&values);
         let expected = fixture.decrypt(&fixture.crate_lookup(&ciphertexts, &tables));
         let variance = noise::rotation_variance(12.0, k as f64, size as f64, gadget.0 as f64, gadget.1 as f64);
@@ -190,7 +190,7 @@ fn a_lookup_at_full_size_reads_the_entry_under_the_phase() {
     let entries = [0.3, -0.1, 0.02, 0.45, -0.25, 0.0, 0.11, -0.4];
     let centres: Vec<u64> = (0..16).map(|cell| (2 * cell + 1) << 59).collect();
     let mut ciphertexts = fixture.encrypt(&centres);
-    let tables = Tables { entries: &entries, length: 8 };
+    let tables = Tables { entries: &entries, length: 8, first_identity: 0 };
     fixture.prepare(Isa::detect()).lookup(&mut ciphertexts, &tables, &Job::default()).unwrap();
     let expected = entries.into_iter().chain(entries.map(|entry| -entry));
     for (value, entry) in fixture.decrypt(&ciphertexts).into_iter().zip(expected) {
@@ -218,12 +218,20 @@ fn wrong_sizes_are_errors() {
     let key = fixture.prepare(Isa::detect());
     let mut ciphertexts = fixture.encrypt(&[0]);
     assert!(
-        key.lookup(&mut ciphertexts[1..], &Tables { entries: &[0.0], length: 1 }, &job).is_err()
+        key.lookup(
+            &mut ciphertexts[1..],
+            &Tables { entries: &[0.0], length: 1, first_identity: 0 },
+            &job
+        )
+        .is_err()
     );
     for (entries, length) in
         [(&[0.0; 3][..], 3), (&[0.0; 3], 2), (&[], 1), (&[f64::NAN], 1), (&[0.0; 2048], 2048)]
     {
-        assert!(key.lookup(&mut ciphertexts, &Tables { entries, length }, &job).is_err());
+        assert!(
+            key.lookup(&mut ciphertexts, &Tables { entries, length, first_identity: 0 }, &job)
+                .is_err()
+        );
     }
     assert!(SecretKey::from_bits(fixture.shape, &[2; 8 + 2048]).is_err());
     assert!(Shape::new(8, 1, 1000, (23, 1), (3, 4)).is_err());
@@ -234,7 +242,7 @@ fn wrong_sizes_are_errors() {
 fn a_cancelled_job_stops() {
     let (fixture, job) = (toy(), Job::default());
     job.cancel();
-    let tables = Tables { entries: &[0.0], length: 1 };
+    let tables = Tables { entries: &[0.0], length: 1, first_identity: 0 };
     let outcome =
         fixture.prepare(Isa::detect()).lookup(&mut fixture.encrypt(&[0]), &tables, None, &job);
     assert!(matches!(outcome, Err(Error::Cancelled)));

@@ -1,27 +1,83 @@
-"""What a plan costs, before it runs."""
+"""The time and the bytes that a plan takes."""
 
 import math
 from collections.abc import Iterable
 
 import numpy as np
 
+from hushnet import _core
+from hushnet.arrays import Array
 from hushnet.backends.tfhe import exact
 from hushnet.backends.tfhe.keys import key_forms, reply_forms, tensor_forms
-from hushnet.backends.tfhe.plan import Lookup, Plan, Step
-from hushnet.backends.tfhe.speed import LINEAR_PRODUCT, bootstrap_seconds
+from hushnet.backends.tfhe.plan import Lookup, Plan
+from hushnet.backends.tfhe.speed import BATCH, Rates
+from hushnet.encrypted.schedule import Schedule
 
 _HEADER_BYTES = 700
+_CALL_SECONDS = 2e-4
+_ALLOCATOR_BYTES = 4096
+"""What a large allocation may take beyond its size."""
 
 
-def step_seconds(plan: Plan, step: Step) -> tuple[float, float]:
-    """Of its linear map and of its lookups, for one sample on one core."""
-    products = sum(
-        int(np.count_nonzero(term.blocks, (1, 2))[term.wiring.links[:, 2]].sum())
-        for term in step.linear.terms
+def schedule_of(plan: Plan, samples: int, chunk_size: int) -> Schedule:
+    inputs = [code.layout.shape for code in plan.encoding.inputs]
+    return Schedule(
+        inputs, [step.linear for step in plan.steps], len(plan.outputs), samples, chunk_size
     )
-    each = exact.bootstraps(plan.encoding.grid_bits, step.bits) if isinstance(step, Lookup) else 0
-    lookups = step.linear.size * each * float(bootstrap_seconds(plan.parameters))
-    return products * plan.parameters.words * LINEAR_PRODUCT, lookups
+
+
+def task_seconds(plan: Plan, schedule: Schedule, rates: Rates) -> tuple[Array, Array]:
+    """For each task on one core: of its linear map, and of its lookups."""
+    weights = [
+        sum(
+            int(np.count_nonzero(t.blocks, (1, 2))[t.wiring.links[:, 2]].sum())
+            for t in step.linear.terms
+        )
+        / step.linear.size
+        for step in plan.steps
+    ]
+    each = [
+        exact.bootstraps(plan.encoding.grid_bits, s.bits) if isinstance(s, Lookup) else 0
+        for s in plan.steps
+    ]
+    sizes, inputs = schedule.sizes, schedule.tilings[: schedule.input_count]
+    expanded = schedule.input_reads * (
+        max(t.rows * t.columns for t in inputs) + _core.SEED_BLOCK / 2
+    )
+    linear = (
+        sizes * (np.array(weights)[schedule.step_of] * rates.weight + rates.pack)
+        + schedule.reads @ sizes * rates.unpack
+        + np.minimum(expanded, schedule.input_reads * max(t.positions * t.channels for t in inputs))
+        * rates.expand
+        + (np.diff(schedule.reads.indptr) + 2 * schedule.input_reads + 1) * _CALL_SECONDS
+    )
+    reading = -(-sizes // BATCH) * prepared_key_bytes(plan) * rates.key_byte
+    return linear, np.array(each)[schedule.step_of] * (sizes * rates.bootstrap + reading)
+
+
+def chunk_bytes(plan: Plan, schedule: Schedule) -> Array:
+    widths = np.array([plan.word_bytes(step) for step in plan.steps])
+    return np.asarray(schedule.sizes * widths[schedule.step_of] * plan.parameters.words)
+
+
+def working_bytes(plan: Plan, schedule: Schedule, threads: int) -> int:
+    """What one task needs while it runs, beside the keys and the stored chunks."""
+    p, size = plan.parameters, int(schedule.sizes.max())
+    inputs = schedule.tilings[: schedule.input_count]
+    expanded = max(
+        min(t.rows * t.columns + _core.SEED_BLOCK, 2 * t.positions * t.channels) for t in inputs
+    )
+    source = max(8 * expanded, (8 + p.stored_word_bytes) * size)
+    copies = 1 if plan.encoding.grid_bits is None else 2
+    accumulators = min(BATCH * threads, size) * (p.dimension + p.polynomial_size) * 8
+    tables = max(
+        (min(size, len(s.tables)) * s.tables.shape[1] * 8 for s in plan.lookups), default=0
+    )
+    terms = [term for step in plan.steps for term in step.linear.terms]
+    links = max((int(np.diff(t.wiring.starts).max()) for t in terms), default=0) * max(
+        t.rows for t in schedule.tilings
+    )
+    return p.words * (8 * copies * size + source) + accumulators + tables + 96 * links
 
 
 def _bytes(forms: Iterable[tuple[tuple[int, ...], str]]) -> int:
@@ -32,9 +88,9 @@ def key_bytes(plan: Plan) -> int:
     return _HEADER_BYTES + (_bytes(key_forms(plan.parameters)) if plan.lookups else 0)
 
 
-def request_bytes(plan: Plan) -> int:
+def request_bytes(plan: Plan, samples: int = 1) -> int:
     return _HEADER_BYTES + sum(
-        _bytes(tensor_forms(1, code.layout.size)) for code in plan.encoding.inputs
+        _bytes(tensor_forms(samples, code.layout.size)) for code in plan.encoding.inputs
     )
 
 
@@ -44,24 +100,14 @@ def reply_bytes(plan: Plan, samples: int = 1) -> int:
 
 def prepared_key_bytes(plan: Plan) -> int:
     p = plan.parameters
+    rotation = 8 * p.rotation_words * (p.glwe_dimension + 1) + p.lwe_dimension * _ALLOCATOR_BYTES
     keyswitch = 4 * p.dimension * p.keyswitch_levels * (p.lwe_dimension + 16)
-    return 8 * p.rotation_words * (p.glwe_dimension + 1) + keyswitch if plan.lookups else 0
+    return rotation + keyswitch if plan.lookups else 0
 
 
-def bytes_per_sample(plan: Plan) -> int:
-    """The most that one sample's ciphertexts take at once."""
-    sizes, last_uses = [math.prod(shape) for shape in plan.value_shapes()], plan.last_uses()
-    first, copies = len(plan.encoding.inputs), 1 if plan.encoding.grid_bits is None else 2
-    most = 2 * sum(sizes[:first])
-    for number, step in enumerate(plan.steps):
-        live = sum(
-            size for i, size in enumerate(sizes[: first + number]) if last_uses.get(i, 0) >= number
-        )
-        most = max(most, live + copies * step.linear.size)
-    return most * plan.parameters.words * 8
-
-
-def peak_bytes(plan: Plan) -> int:
-    return (
-        key_bytes(plan) + prepared_key_bytes(plan) + bytes_per_sample(plan) + 2 * reply_bytes(plan)
-    )
+def preparing_bytes(plan: Plan, threads: int) -> int:
+    """Beside the prepared keys: the seeded ones, and the piece that each thread expands."""
+    p = plan.parameters
+    rotation = 8 * p.rotation_words * (p.glwe_dimension + 1) // p.lwe_dimension
+    keyswitch = 4 * _core.SEED_BLOCK * p.keyswitch_levels * p.lwe_dimension
+    return key_bytes(plan) + threads * max(rotation, keyswitch) * bool(plan.lookups)

@@ -1,6 +1,7 @@
-"""The server's side: runs a plan on ciphertexts, which are [position, sample, channel, word]."""
+"""The server's side: computes one chunk of ciphertexts at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,101 +9,117 @@ from hushnet import _core
 from hushnet.arrays import Array
 from hushnet.backends.tfhe import exact
 from hushnet.backends.tfhe.coding import to_words
-from hushnet.backends.tfhe.cost import bytes_per_sample, step_seconds
-from hushnet.backends.tfhe.keys import SeededKeys, SeededTensor, reply_forms
-from hushnet.backends.tfhe.plan import Lookup, Plan, Step
-from hushnet.runtime.progress import Report, ignore, part
+from hushnet.backends.tfhe.keys import SeededKeys, SeededTensor
+from hushnet.backends.tfhe.packing import pack, unpack
+from hushnet.backends.tfhe.plan import Lookup, Plan
+from hushnet.encrypted.linear import Term, groups
+from hushnet.encrypted.schedule import Schedule, stacked_links
+from hushnet.runtime.progress import Report, part
 
-_GROUP_BYTES = 2**28
+
+@dataclass(frozen=True)
+class Sources:
+    """Where the tasks of one group of samples find what they read."""
+
+    schedule: Schedule
+    inputs: Sequence[SeededTensor]
+    first_sample: int
+    fetch: Callable[[int], Array]
+    """Gives the bytes of a finished task's chunk."""
 
 
 class Evaluator:
     def __init__(self, plan: Plan, keys: SeededKeys | None, threads: int) -> None:
-        self.plan = plan
+        self.plan, self.words = plan, plan.parameters.words
         self.key = _core.EvaluationKey(plan.parameters.shape, keys.parts, threads) if keys else None
 
-    def run(
-        self, inputs: Sequence[SeededTensor], room: int, threads: int, report: Report
-    ) -> list[Array]:
-        """`room` is the memory for ciphertexts."""
-        samples = len(inputs[0].bodies)
-        reply = [np.empty(*form) for form in reply_forms(self.plan.encoding, samples)]
-        size = max(1, min(room, _GROUP_BYTES) // bytes_per_sample(self.plan))
-        for start in range(0, samples, size):
-            group = range(start, min(start + size, samples))
+    def compute(self, task: int, sources: Sources, threads: int, report: Report) -> Array:
+        """The chunk's bytes, flattened from [position, channel, word, byte]."""
+        number, positions, channels = sources.schedule.locate(task)
+        step, own = self.plan.steps[number], slice(channels.start, channels.stop)
+        x = np.zeros((len(positions), 1, len(channels), self.words), np.uint64)
+        for term in step.linear.terms:
+            self._add_term(x, term, positions, own, sources, threads)
+        bias = step.linear.bias[np.asarray(positions) % len(step.linear.bias), None, own]
+        x[..., -1] += to_words(bias)
+        if isinstance(step, Lookup) and self.key:
+            grid_bits = self.plan.encoding.grid_bits
+            count = exact.bootstraps(grid_bits, step.bits)
+            first = sources.first_sample * step.linear.size + positions.start * step.linear.channels
+            identity = (number << 44) + first + channels.start
             machine = _Machine(
-                self.plan, self.key, threads, part(report, start / samples, len(group) / samples)
+                self.key,
+                identity,
+                threads,
+                (part(report, i / count, 1 / count) for i in range(count)),
             )
-            for whole, result in zip(reply, machine.run(inputs, group), strict=True):
-                whole[:, start : start + size] = result
-        return reply
+            if grid_bits is not None:
+                x = exact.to_cell_centre(machine, x, grid_bits, step.bits)
+            x = machine.plus(machine.look_up(x, step.tables[own]), step.centres[own])
+        return pack(x, self.plan.word_bytes(step)).reshape(-1)
 
-
-class _Machine:
-    def __init__(
-        self, plan: Plan, key: "_core.EvaluationKey | None", threads: int, report: Report
+    def _add_term(
+        self, x: Array, term: Term, positions: range, own: slice, sources: Sources, threads: int
     ) -> None:
-        self.plan, self.key, self.threads, self.report = plan, key, threads, report
-        self.bootstraps: list[Report] = []
-
-    def run(self, inputs: Sequence[SeededTensor], group: range) -> list[Array]:
-        plan, last_uses, results = self.plan, self.plan.last_uses(), []
-        values = {
-            number: self.expand(number, tensor, group) for number, tensor in enumerate(inputs)
-        }
-        seconds = np.array([sum(step_seconds(plan, step)) + 1e-9 for step in plan.steps])
-        shares = seconds / seconds.sum()
-        for number, step in enumerate(plan.steps):
-            x = self.linear(step, values, len(group))
-            values = {
-                source: y for source, y in values.items() if last_uses.get(source, 0) > number
-            }
-            if isinstance(step, Lookup):
-                values[len(inputs) + number] = self.finish(
-                    step, x, part(self.report, shares[:number].sum(), shares[number])
-                )
-            else:
-                results.append(top_bytes(x, plan.encoding.reply_word_bytes))
-        return results
-
-    def expand(self, number: int, tensor: SeededTensor, group: range) -> Array:
-        layout = self.plan.encoding.inputs[number].layout
-        stretch = group.start * layout.size, group.stop * layout.size
-        whole = tensor.expand(self.plan.parameters, *stretch, self.threads)
-        return np.ascontiguousarray(whole.reshape(len(group), *layout.shape, -1).swapaxes(0, 1))
-
-    def linear(self, step: Step, values: Mapping[int, Array], samples: int) -> Array:
-        linear = step.linear
-        total = np.zeros(
-            (linear.positions, samples, linear.channels, self.plan.parameters.words), np.uint64
+        """Only one chunk of the source is unpacked at a time, however many the sum reads."""
+        tiling, links = (
+            sources.schedule.tilings[term.source],
+            stacked_links(term, np.asarray(positions)),
         )
-        for term in linear.terms:
-            blocks = term.blocks.astype(np.int32)
-            _core.accumulate_linear(
-                blocks, term.wiring.links, values[term.source], total, self.threads
+        for chosen in groups(links[:, 1] // tiling.rows):
+            out, source, block = links[chosen].T
+            rows, (used, block) = (
+                range(source.min(), source.max() + 1),
+                np.unique(block, return_inverse=True),
             )
-        return self.plus(total, linear.bias[:, None])
+            local = np.stack([out, source - rows.start, block], 1).astype(np.int32)
+            first = rows.start // tiling.rows * tiling.across
+            for index in range(first, first + tiling.across):
+                columns = tiling.chunk(index)[1]
+                blocks = term.blocks[used, own, columns.start : columns.stop].astype(
+                    np.int32, order="C"
+                )
+                if blocks.any():
+                    _core.accumulate_linear(
+                        blocks,
+                        local,
+                        self._read(term.source, index, rows, sources, threads),
+                        x,
+                        threads,
+                    )
 
-    def finish(self, step: Lookup, x: Array, report: Report) -> Array:
-        grid_bits = self.plan.encoding.grid_bits
-        count = exact.bootstraps(grid_bits, step.bits)
-        self.bootstraps = [part(report, i / count, 1 / count) for i in reversed(range(count))]
-        if grid_bits is not None:
-            x = exact.to_cell_centre(self, x, grid_bits, step.bits)
-        return self.plus(self.look_up(x, step.tables), step.centres)
+    def _read(self, value: int, index: int, rows: range, sources: Sources, threads: int) -> Array:
+        """Some positions of one chunk of a value."""
+        schedule, plan = sources.schedule, self.plan
+        positions, channels = schedule.tilings[value].chunk(index)
+        if value < schedule.input_count:
+            layout = plan.encoding.inputs[value].layout
+            start = (
+                sources.first_sample * layout.size + rows.start * layout.shape[1] + channels.start
+            )
+            words = sources.inputs[value].expand(
+                plan.parameters, start, start + len(rows) * len(channels), threads
+            )
+        else:
+            stored = sources.fetch(int(schedule.starts[value - schedule.input_count]) + index)
+            stored = stored.reshape(len(positions), len(channels), self.words, -1)
+            words = unpack(stored[rows.start - positions.start : rows.stop - positions.start])
+        return words.reshape(len(rows), 1, len(channels), self.words)
+
+
+@dataclass(frozen=True)
+class _Machine:
+    key: "_core.EvaluationKey"
+    first_identity: int
+    threads: int
+    reports: Iterator[Report]
 
     def plus(self, x: Array, turns: Array | float) -> Array:
         x[..., -1] += to_words(turns)
         return x
 
     def look_up(self, x: Array, tables: Array) -> Array:
-        if self.key is None:
-            raise ValueError("a plan with lookups needs evaluation keys")
-        report = self.bootstraps.pop() if self.bootstraps else ignore
-        self.key.lookup(x, tables.astype(np.float64), self.threads, report)
+        self.key.lookup(
+            x, tables.astype(np.float64), self.first_identity, self.threads, next(self.reports)
+        )
         return x
-
-
-def top_bytes(x: Array, count: int) -> Array:
-    x += np.uint64((1 << 63) >> 8 * count)
-    return x.astype("<u8", copy=False).view(np.uint8).reshape(*x.shape, 8)[..., 8 - count :]

@@ -41,8 +41,8 @@ def to_cell_centre(machine: Machine, x: Array, grid_bits: int, table_bits: int) 
     for below, width in chunks(grid_bits, table_bits):
         unit, factor = 2.0 ** (below - grid_bits - 1), 1 << (grid_bits + 1 - below - width)
         half_cell, half_top = 0.5 ** (width + 1), unit * 2.0 ** (width - 2)
-        sign = machine.look_up(machine.plus(x * factor, half_cell), np.array([[-half_top]]))
-        x -= machine.plus(sign, half_top)
+        x -= machine.look_up(machine.plus(x * factor, half_cell), np.array([[-half_top]]))
+        x = machine.plus(x, -half_top)
         if width > 1:
             rest = unit * np.arange(2 ** (width - 1))
             x -= machine.look_up(machine.plus(x * factor, half_cell), rest[None])

@@ -9,12 +9,13 @@ import numpy as np
 from hushnet import _core
 from hushnet.arrays import Array
 from hushnet.backends.tfhe.coding import to_turns, to_words
+from hushnet.backends.tfhe.packing import unpack
 from hushnet.backends.tfhe.parameters import Parameters
 from hushnet.backends.tfhe.plan import Encoding
 from hushnet.runtime.progress import Report
 
 SEED_BYTES = 16
-_WORDS_AT_ONCE = 2**21
+_WORDS_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,12 +73,9 @@ def tensor_forms(samples: int, size: int) -> list[tuple[tuple[int, ...], str]]:
 
 
 def reply_forms(encoding: Encoding, samples: int) -> list[tuple[tuple[int, ...], str]]:
-    """Each output is [position, sample, channel, word, byte]: the top bytes of each word."""
+    """Each output is [sample, position, channel, word, byte]: the top bytes of each word."""
     tail = (encoding.parameters.words, encoding.reply_word_bytes)
-    return [
-        ((len(code.layout), samples, code.layout.shape[1], *tail), "uint8")
-        for code in encoding.outputs
-    ]
+    return [((samples, *code.layout.shape, *tail), "uint8") for code in encoding.outputs]
 
 
 def check_forms(arrays: Sequence[Array], forms: Sequence[tuple[tuple[int, ...], str]]) -> None:
@@ -93,7 +91,10 @@ class SecretKey:
         entropy: Iterator[bytes] | None = None,
     ) -> None:
         """A new key, unless `bits` holds one. Only a test gives `entropy`, for its encryptions."""
-        self.parameters, self._entropy = parameters, entropy or itertools.repeat(None)
+        self.parameters = parameters
+        self._entropy: Iterator[bytes | None] = (
+            itertools.repeat(None) if entropy is None else entropy
+        )
         if bits is None:
             self._key = _core.SecretKey.generate(parameters.shape)
         else:
@@ -128,6 +129,5 @@ class SecretKey:
         rows = reply.reshape(-1, words, word_bytes)
         phases, step = np.empty(len(rows), np.uint64), max(1, _WORDS_AT_ONCE // words)
         for start in range(0, len(rows), step):
-            whole = np.pad(rows[start : start + step], [(0, 0), (0, 0), (8 - word_bytes, 0)])
-            self._key.decrypt(whole.view("<u8"), phases[start : start + step])
-        return to_turns(phases).reshape(reply.shape[:3])
+            self._key.decrypt(unpack(rows[start : start + step]), phases[start : start + step])
+        return to_turns(phases).reshape(reply.shape[:3]).swapaxes(0, 1)

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from hushnet import _core
 from hushnet.errors import ModelError
 
+STORAGE_NOISE = 1 / 64
+"""What dropping the low bytes of a lookup's result may add, as a share of its variance."""
+
 
 def require_tfhe() -> None:
     if not _core.HAS_TFHE:
@@ -56,8 +59,7 @@ class Parameters:
         return _core.large_key_variance(self.dimension)
 
     @property
-    def lookup_variance(self) -> float:
-        """Of a lookup's result."""
+    def rotation_variance(self) -> float:
         return _core.rotation_variance(
             self.lwe_dimension,
             self.glwe_dimension,
@@ -67,6 +69,16 @@ class Parameters:
         )
 
     @property
+    def lookup_variance(self) -> float:
+        """Of a lookup's result, once it has been stored."""
+        return self.rotation_variance * (1 + STORAGE_NOISE)
+
+    @property
+    def stored_word_bytes(self) -> int:
+        allowed = self.rotation_variance * STORAGE_NOISE
+        return next((n for n in range(2, 8) if self.packing_variance(n) <= allowed), 8)
+
+    @property
     def switch_variance(self) -> float:
         """What a lookup adds to its argument, by switching key and then modulus."""
         keyswitch = _core.keyswitch_variance(
@@ -74,7 +86,7 @@ class Parameters:
         )
         return keyswitch + _core.modulus_switch_variance(self.lwe_dimension, self.polynomial_size)
 
-    def reply_variance(self, word_bytes: int) -> float:
+    def packing_variance(self, word_bytes: int) -> float:
         return _core.rounding_variance(self.dimension, 8 * word_bytes)
 
     def __str__(self) -> str:

@@ -81,10 +81,10 @@ class Plan:
     def parameters(self) -> Parameters:
         return self.encoding.parameters
 
-    def value_shapes(self) -> list[tuple[int, ...]]:
-        """The positions and channels of each value."""
-        shapes = [code.layout.shape for code in self.encoding.inputs]
-        return shapes + [(step.linear.positions, step.linear.channels) for step in self.lookups]
+    def word_bytes(self, step: Step) -> int:
+        """How wide the step's results are stored."""
+        is_lookup = isinstance(step, Lookup)
+        return self.parameters.stored_word_bytes if is_lookup else self.encoding.reply_word_bytes
 
     def last_uses(self) -> dict[int, int]:
         """For each value that is read, the last step that reads it."""

@@ -60,7 +60,7 @@ class Planner:
         acceptable &= gains @ variances <= np.minimum(room, budget * 7 / 8)
         if (parameters := options.fastest(acceptable)) is None:
             return None
-        word_bytes = next(n for n in (2, 3, 4, 8) if parameters.reply_variance(n) <= budget / 8)
+        word_bytes = next(n for n in (2, 3, 4, 8) if parameters.packing_variance(n) <= budget / 8)
         table_bits = min(table_bits, parameters.polynomial_size.bit_length() - 1)
         return self._assemble(bits, parameters, scales, linears, table_bits, None, word_bytes)
 
@@ -100,7 +100,7 @@ class Planner:
             n
             for n in range(2, 9)
             if n == 8
-            or exact.miss_probability(margin, of_output + parameters.reply_variance(n)) <= allowed
+            or exact.miss_probability(margin, of_output + parameters.packing_variance(n)) <= allowed
         )
         return self._assemble(bits, parameters, scales, linears, table_bits, grid_bits, word_bytes)
 

@@ -55,8 +55,15 @@ class Quantizer:
             none = np.zeros(len(reach.span))
             amplification = sum((load.amplification for load in own), none)
             rounding = sum((load.rounding for load in own), none)
-            self._balance.append(((amplification + 1e-100) / (rounding + 1e-200)) ** 0.25)
-            self._least.append(np.max([none, *(load.largest for load in own)], 0) / _LARGEST_WEIGHT)
+            least = np.max([none, *(load.largest for load in own)], 0) / _LARGEST_WEIGHT
+            if source < len(circuit.inputs):
+                # The client sees these, so they follow its ranges and tell nothing of each weight.
+                shared = _best_scale(amplification @ reach.span**2, rounding @ reach.span**-2.0)
+                self._balance.append(_power_of_two(shared) / reach.span)
+                self._least.append(2 * _power_of_two((least * reach.span).max()) / reach.span)
+            else:
+                self._balance.append(_best_scale(amplification, rounding))
+                self._least.append(least)
 
     def _loads_of(self, number: int) -> Iterator[_Load]:
         linear, gain = self.linears[number], self.gains[number]
@@ -143,6 +150,15 @@ class Quantizer:
             self.circuit.outputs, self.ranges.sums[len(self.circuit.lookups) :], strict=True
         )
         return tuple(OutputCode(step.layout, r.low, r.span) for step, r in outputs)
+
+
+def _best_scale(amplification: Array, rounding: Array) -> Array:
+    """For a sigma of 1."""
+    return np.asarray(((amplification + 1e-100) / (rounding + 1e-200)) ** 0.25)
+
+
+def _power_of_two(x: Array) -> Array:
+    return np.asarray(2 ** np.rint(np.log2(x + 1e-300)))
 
 
 def _density(linear: Linear) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hushnet import _core
 from hushnet.arrays import Array
-from hushnet.backends.tfhe.parameters import Parameters
+from hushnet.backends.tfhe.parameters import STORAGE_NOISE, Parameters
 from hushnet.backends.tfhe.speed import bootstrap_seconds
 
 _LWE_DIMENSIONS = range(456, 1300, 8)
@@ -52,7 +52,13 @@ def candidates() -> Candidates:
             ]
     table = np.array(rows)
     table = table[np.argsort(bootstrap_seconds(Parameters(*table[:, :7].T)), kind="stable")]
-    return Candidates(table[:, :7].astype(int), table[:, 7], table[:, 8], table[:, 9], table[:, 2])
+    return Candidates(
+        table[:, :7].astype(int),
+        table[:, 7],
+        table[:, 8] * (1 + STORAGE_NOISE),
+        table[:, 9],
+        table[:, 2],
+    )
 
 
 def _best_keyswitch(n: int, levels: int) -> tuple[int, int]:

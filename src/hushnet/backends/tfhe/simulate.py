@@ -43,7 +43,7 @@ class Simulator:
         """What follows a step's linear map."""
         encoding = self.plan.encoding
         if not isinstance(step, Lookup):
-            return self._noisy(x, encoding.parameters.reply_variance(encoding.reply_word_bytes))
+            return self._noisy(x, encoding.parameters.packing_variance(encoding.reply_word_bytes))
         if encoding.grid_bits is not None and self.random is not None:
             x = exact.to_cell_centre(self, x.copy(), encoding.grid_bits, step.bits)
         return self.plus(self.look_up(x, step.tables), step.centres)

@@ -121,7 +121,7 @@ def check_structure(plan: Plan, layer_count: int) -> None:
 def check_noise(plan: Plan) -> None:
     parameters, encoding = plan.parameters, plan.encoding
     variances = np.array([parameters.fresh_variance, parameters.lookup_variance])
-    of_reply = parameters.reply_variance(encoding.reply_word_bytes)
+    of_reply = parameters.packing_variance(encoding.reply_word_bytes)
     for step in plan.steps:
         typical, worst = (
             gain @ variances for gain in amplification(step.linear, len(encoding.inputs))

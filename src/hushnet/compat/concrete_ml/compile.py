@@ -107,7 +107,8 @@ def _target(n_bits: _Bits, rounding: _Bits, failure_probability: float | None) -
         if "n_bits" not in given or method not in ("exact", "approximate"):
             raise InputError(
                 'rounding_threshold_bits must be a number, or a dict such as {"n_bits": 6, '
-                f'"method": "approximate"}} with the method "approximate" or "exact"; it is {rounding!r}.'
+                f'"method": "approximate"}} with the method "approximate" or "exact"; '
+                f"it is {rounding!r}."
             )
         bits, exact = None if given["n_bits"] == "auto" else given["n_bits"], method == "exact"
     if failure_probability is not None and not exact:
@@ -115,7 +116,7 @@ def _target(n_bits: _Bits, rounding: _Bits, failure_probability: float | None) -
             "p_error and global_p_error have no meaning with approximate rounding, and are "
             "ignored: all noise is kept within the rounding error of the chosen bits."
         )
-    if isinstance(bits, Integral) and bits > 0 and not FEWEST_BITS <= bits <= MOST_BITS:
+    if isinstance(bits, Integral) and int(bits) > 0 and not FEWEST_BITS <= int(bits) <= MOST_BITS:
         asked, bits = bits, min(max(int(bits), FEWEST_BITS), MOST_BITS)
         warn(
             f"Lookups have {FEWEST_BITS} to {MOST_BITS} bits, so {bits} are used in place of "

@@ -125,7 +125,8 @@ class Circuit:
             self._client = None
         if seed is not None or encryption_seed is not None:
             warn(
-                "A fixed seed is for tests only: whoever knows or guesses it can decrypt your data."
+                "A fixed seed is for tests only. Whoever guesses it can decrypt your data, and "
+                "two runs with the same seeds reveal the difference of their inputs."
             )
             self._client = self._seeded_client(seed, encryption_seed)
         self._holder().evaluation_keys()

@@ -1,12 +1,7 @@
 """PyTorch modules, by way of ONNX."""
 
 import inspect
-import io
-import logging
-import re
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +11,7 @@ import torch
 from hushnet.arrays import Array
 from hushnet.errors import InputError, ModelError, first_line
 from hushnet.frontends.calibration import Samples, require_known
-from hushnet.frontends.onnx.origins import WRAPPED, user_line
+from hushnet.frontends.onnx.origins import WRAPPED
 from hushnet.frontends.original import Original, SecretInput
 from hushnet.frontends.pytorch.export import export, for_inference
 

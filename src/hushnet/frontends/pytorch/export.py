@@ -89,14 +89,17 @@ def _export_brevitas(
     # Whatever a weight's rounding was, the export rounds it to nearest. So it is rounded first.
     layers: Any = model.named_modules(remove_duplicate=False)
     for name, layer in layers:
-        value = exported.graph.initializers.get(f"{name}.weight")
+        value, proxy = (
+            exported.graph.initializers.get(f"{name}.weight"),
+            getattr(layer, "weight_quant", None),
+        )
         if (
             value is not None
-            and hasattr(layer, "quant_weight")
-            and layer.weight_quant.is_quant_enabled
+            and proxy
+            and proxy.is_quant_enabled
+            and not proxy.requires_quant_input
         ):
-            if not getattr(layer.weight_quant, "requires_quant_input", False):
-                value.const_value = onnx_ir.tensor(layer.quant_weight().value.cpu().numpy())
+            value.const_value = onnx_ir.tensor(layer.quant_weight().value.cpu().numpy())
     return exported
 
 

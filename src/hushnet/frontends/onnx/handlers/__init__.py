@@ -25,10 +25,10 @@ from hushnet.ir.problems import Unsupported
 __all__ = ["Handler", "find", "initializer"]
 
 _DOMAINS = ("", "ai.onnx")
-_OTHER_DOMAINS = dict.fromkeys(quantization.QONNX_OPERATORS, quantization.QONNX_DOMAINS) | {
+_OTHER_DOMAINS = {
+    **dict.fromkeys(quantization.QONNX_OPERATORS, quantization.QONNX_DOMAINS),
     # ONNX Runtime's quantizer puts these in its own domain when it uses 4 or 16 bits.
-    op_type: (*_DOMAINS, "com.microsoft")
-    for op_type in ("QuantizeLinear", "DequantizeLinear")
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), (*_DOMAINS, "com.microsoft")),
 }
 _CAUSES = {
     op_type: cause

@@ -41,7 +41,9 @@ def _attention(site: Site) -> list[Node]:
         scores = elementwise("tanh", scores / cap) * cap
     bias = constant(np.zeros(scores.shape[2:]), scores.dtype)
     if site.attribute("is_causal", 0):
-        bias = build.where(constant(np.tri(*scores.shape[2:], k=past, dtype=bool)), bias, -np.inf)
+        bias = build.where(
+            constant(np.tri(scores.shape[2], scores.shape[3], k=past, dtype=bool)), bias, -np.inf
+        )
     if mask := site.optional(3):
         added = (
             build.where(mask, constant(0, bias.dtype), -np.inf) if mask.dtype == "bool" else mask

@@ -69,7 +69,7 @@ def _elements(shape: Shape, indices: Array, axis: int) -> tuple[Array, bool]:
         slices = np.moveaxis(indices, axis, 0).reshape(indices.shape[axis], -1)
         if (slices == slices[:, :1]).all():
             return slices[:, 0], True
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = indices
     return np.asarray(np.ravel_multi_index(tuple(places), shape)), False
 

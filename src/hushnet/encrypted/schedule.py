@@ -1,0 +1,144 @@
+"""Cuts a circuit's steps into chunks. Computing one chunk is a task, and tasks run in order.
+
+Samples that run together are stacked as further positions, so a value is [position, channel].
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hushnet.arrays import Array, Shape
+from hushnet.encrypted.linear import Linear, Term
+
+
+def _even_share(total: int, most: int) -> int:
+    return -(-total // -(-total // max(most, 1)))
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A chunk is some whole positions, or a part of one position that is too wide."""
+
+    positions: int
+    channels: int
+    rows: int
+    columns: int
+
+    @classmethod
+    def of(cls, positions: int, channels: int, size: int) -> "Tiling":
+        return cls(
+            positions,
+            channels,
+            _even_share(positions, size // channels),
+            _even_share(channels, size),
+        )
+
+    @property
+    def down(self) -> int:
+        return -(-self.positions // self.rows)
+
+    @property
+    def across(self) -> int:
+        return -(-self.channels // self.columns)
+
+    def chunk(self, index: int) -> tuple[range, range]:
+        row, column = index // self.across * self.rows, index % self.across * self.columns
+        return range(self.positions)[row : row + self.rows], range(self.channels)[
+            column : column + self.columns
+        ]
+
+    def sizes(self) -> Array:
+        rows = np.minimum(self.rows, self.positions - self.rows * np.arange(self.down))
+        columns = np.minimum(self.columns, self.channels - self.columns * np.arange(self.across))
+        return np.outer(rows, columns).ravel()
+
+
+def stacked_links(term: Term, positions: Array) -> Array:
+    """Rows of (index into the stacked `positions`, stacked source position, block)."""
+    sample, position = np.divmod(positions, term.wiring.out_positions)
+    owner, links = term.wiring.links_of(position)
+    return np.stack([owner, sample[owner] * term.wiring.in_positions + links[:, 1], links[:, 2]], 1)
+
+
+class Schedule:
+    """For one group of samples. Inputs aren't tasks: they grow from their seeds when read."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Shape],
+        steps: Sequence[Linear],
+        outputs: int,
+        samples: int,
+        size: int,
+    ) -> None:
+        self.steps, self.samples, self.input_count = steps, samples, len(inputs)
+        shapes = [*inputs, *((step.positions, step.channels) for step in steps)]
+        self.tilings = [
+            Tiling.of(samples * positions, channels, size) for positions, channels in shapes
+        ]
+        """For each value: the inputs, then the steps."""
+        sizes = [tiling.sizes() for tiling in self.tilings[len(inputs) :]]
+        self.sizes = np.concatenate(sizes)
+        self.starts = np.cumsum([0, *map(len, sizes)])
+        """The first task of each step, and then the number of tasks."""
+        self.step_of = np.repeat(np.arange(len(steps)), np.diff(self.starts))
+        self.outputs = range(self.starts[len(steps) - outputs], len(self.sizes))
+        self.input_reads = np.zeros(len(self.sizes), np.int64)
+        self.reads = sparse.vstack([self._reads_of(number) for number in range(len(steps))], "csr")
+        """[task, task]: the chunks that each task reads."""
+
+    def _reads_of(self, number: int) -> Any:
+        own, tasks = self.tilings[self.input_count + number], self.tasks_of(number)
+        found = sparse.csr_array((len(tasks), len(self.sizes)), dtype=bool)
+        for term in self.steps[number].terms:
+            theirs, links = self.tilings[term.source], stacked_links(term, np.arange(own.positions))
+            pairs = np.unique(links[:, 0] // own.rows * theirs.down + links[:, 1] // theirs.rows)
+            down, source = np.divmod(pairs[:, None, None], theirs.down)
+            readers, read = map(
+                np.ravel,
+                np.broadcast_arrays(
+                    down * own.across + np.arange(own.across)[:, None],
+                    source * theirs.across + np.arange(theirs.across),
+                ),
+            )
+            if term.source < self.input_count:
+                self.input_reads[tasks.start : tasks.stop] += np.bincount(
+                    readers, minlength=len(tasks)
+                )
+            else:
+                cells = readers, read + self.starts[term.source - self.input_count]
+                found += sparse.csr_array((np.ones(len(read), bool), cells), found.shape)
+        return found
+
+    def tasks_of(self, step: int) -> range:
+        return range(self.starts[step], self.starts[step + 1])
+
+    def locate(self, task: int) -> tuple[int, range, range]:
+        """Its step, positions and channels."""
+        step = int(self.step_of[task])
+        return step, *self.tilings[self.input_count + step].chunk(task - int(self.starts[step]))
+
+    def read_by(self, task: int) -> list[int]:
+        return list(
+            map(int, self.reads.indices[self.reads.indptr[task] : self.reads.indptr[task + 1]])
+        )
+
+    def remaining(self, finished: Sequence[int] = ()) -> Array:
+        """For each task, whether the outputs still need it to run, given the chunks at hand."""
+        missing, wanted = np.ones(len(self.sizes), bool), np.zeros(len(self.sizes), bool)
+        missing[list(finished)], wanted[self.outputs.start :] = False, True
+        for step in reversed(range(len(self.steps))):
+            tasks = slice(self.starts[step], self.starts[step + 1])
+            wanted[tasks] &= missing[tasks]
+            wanted[self.reads[tasks][wanted[tasks]].indices] = True
+        return wanted
+
+    def last_readers(self, running: Array) -> Array:
+        """For each chunk, the last of the running tasks that reads it, or -1."""
+        readers = np.repeat(np.arange(len(self.sizes)), np.diff(self.reads.indptr))
+        last = np.full(len(self.sizes), -1)
+        np.maximum.at(last, self.reads.indices, np.where(running[readers], readers, -1))
+        return last

@@ -1,0 +1,206 @@
+"""Runs a job's tasks on a Dask cluster. Chunks stay on the workers, and only outputs come back."""
+
+import contextlib
+import logging
+import queue
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import distributed
+import numpy as np
+
+from hushnet.arrays import Array
+from hushnet.backends.tfhe import cost
+from hushnet.backends.tfhe.evaluator import Evaluator, Sources
+from hushnet.backends.tfhe.keys import SeededKeys, SeededTensor
+from hushnet.errors import InputError, ResourceError, ServerError, first_line
+from hushnet.execution.budget import RunPlan
+from hushnet.execution.job import Job
+from hushnet.runtime import units
+from hushnet.runtime.progress import ignore
+
+_log = logging.getLogger("hushnet")
+_CONNECT_SECONDS = 10
+_NO_WORKER_SECONDS = 60
+_TASKS_PER_THREAD = 8
+"""Submitted ahead, so that a worker has other work while a step waits for its last chunk."""
+_USABLE_SHARE = 0.8
+"""Dask pauses a worker above this share of its memory."""
+
+
+class _Work(distributed.WorkerPlugin):
+    """What a job's tasks need. The scheduler sends it once to each worker, even a new one."""
+
+    def __init__(
+        self, run: RunPlan, keys: SeededKeys | None, inputs: tuple[SeededTensor, ...]
+    ) -> None:
+        self.name = f"hushnet-{secrets.token_hex(8)}"
+        self.run, self.keys, self.inputs = run, keys, inputs
+
+    def setup(self, worker: Any) -> None:
+        # Preparing here would block the worker's event loop, so the first task does it.
+        self._lock = threading.Lock()
+        self._evaluator: Evaluator | None = None
+
+    def compute(self, first: int, task: int, chunks: tuple[Array, ...]) -> Array:
+        with self._lock:
+            if self._evaluator is None:
+                self._evaluator, self.keys = (
+                    Evaluator(self.run.plan, self.keys, self.run.threads),
+                    None,
+                )
+            schedule = self.run.group(first).schedule
+        fetch = dict(zip(schedule.read_by(task), chunks, strict=True)).__getitem__
+        return self._evaluator.compute(
+            task, Sources(schedule, self.inputs, first, fetch), self.run.threads, ignore
+        )
+
+
+def _compute(plugin: str, first: int, task: int, *chunks: Array) -> Array:
+    work: Any = distributed.get_worker().plugins[plugin]
+    data: Array = work.compute(first, task, chunks)
+    return data
+
+
+@contextlib.contextmanager
+def _reporting() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, ResourceError, ServerError):
+        raise
+    except Exception as error:  # A worker's own exception comes back as it is, of any type.
+        raise ServerError(
+            f"The cluster failed: {first_line(error)}. Check that its scheduler runs, that every "
+            "worker has this version of hushnet, and the workers' logs."
+        ) from error
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self.threads = self._wait_for_workers(_CONNECT_SECONDS)
+
+    def _wait_for_workers(self, seconds: float) -> int:
+        deadline = time.monotonic() + seconds
+        while not (threads := sum(self.client.nthreads().values())):
+            if time.monotonic() > deadline:
+                raise ServerError(
+                    "The cluster has no workers. Start some with `dask worker ADDRESS`."
+                )
+            time.sleep(0.2)
+        return int(threads)
+
+    def check_memory(self, run: RunPlan) -> None:
+        """A worker holds the keys, and for each of its threads one task with all that it reads."""
+        plan, group = run.plan, run.group(0)
+        reading = int((group.schedule.reads @ group.liveness.chunk_bytes).max())
+        keys = cost.prepared_key_bytes(plan) + cost.preparing_bytes(plan, run.threads)
+        for address, worker in self.client.scheduler_info(n_workers=-1)["workers"].items():
+            needed = keys + worker["nthreads"] * (run.task_bytes + reading)
+            if worker["memory_limit"] and needed > (
+                usable := _USABLE_SHARE * worker["memory_limit"]
+            ):
+                raise ResourceError(
+                    f"Each worker needs {units.size(needed)} of memory, {units.size(keys)} of it "
+                    f"for keys, and {address} may use {units.size(usable)}.\n  Try: a larger "
+                    "--memory-limit; fewer workers with more threads, which share keys; fewer bits."
+                )
+
+    def run(self, job: Job, keys: SeededKeys | None) -> None:
+        work = _Work(
+            RunPlan(job.run.plan, job.run.samples, job.run.chunk_size, job.run.threads),
+            keys,
+            tuple(job.inputs),
+        )
+        tasks = _Tasks(self, job, work.name)
+        try:
+            self.client.register_plugin(work)
+            tasks.run()
+        finally:
+            with contextlib.suppress(Exception):  # The cluster may be what failed.
+                tasks.cancel()
+                self.client.unregister_worker_plugin(work.name)
+
+
+class _Tasks:
+    """Keeps a window of tasks submitted, so that workers hold little more than the plan says."""
+
+    def __init__(self, cluster: Cluster, job: Job, plugin: str) -> None:
+        self.cluster, self.job, self.plugin = cluster, job, plugin
+        self.pending: dict[Any, tuple[int, int]] = {}
+        self.ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.submitted = 0
+
+    def run(self) -> None:
+        job = self.job
+        for first in job.run.first_samples:
+            job.deliver_finished(first)
+            schedule = job.run.group(first).schedule
+            # Workers can't read this machine's files, so only finished outputs count.
+            running = schedule.remaining(
+                [t for t in job.store.finished(first) if t in schedule.outputs]
+            )
+            last_readers, futures = schedule.last_readers(running), dict[int, Any]()
+            for task in map(int, np.flatnonzero(running)):
+                self.wait_until(_TASKS_PER_THREAD * self.cluster.threads)
+                # Dask keeps a chunk while a submitted task needs it, and remakes it if it is lost.
+                chunks = [
+                    futures.pop(c) if last_readers[c] == task else futures[c]
+                    for c in schedule.read_by(task)
+                ]
+                future = self.submit(first, task, chunks)
+                if task not in schedule.outputs:
+                    futures[task] = future
+        self.wait_until(0)
+
+    def submit(self, first: int, task: int, chunks: list[Any]) -> Any:
+        self.submitted += 1
+        key = f"{self.plugin}-{first}-{task}"
+        future = self.cluster.client.submit(
+            _compute, self.plugin, first, task, *chunks, key=key, priority=-self.submitted
+        )
+        self.pending[future] = first, task
+        future.add_done_callback(self.ended.put)
+        return future
+
+    def wait_until(self, most_pending: int) -> None:
+        while len(self.pending) > most_pending:
+            try:
+                future = self.ended.get(timeout=1)
+            except queue.Empty:
+                self.cluster.threads = self.cluster._wait_for_workers(_NO_WORKER_SECONDS)
+                continue
+            first, task = self.pending.pop(future)
+            schedule = self.job.run.group(first).schedule
+            if task in schedule.outputs:
+                self.job.finish_output(first, task, future.result())
+            elif future.status in ("error", "cancelled"):
+                future.result()
+            self.job.count_done(schedule, task)
+
+    def cancel(self) -> None:
+        if self.pending:
+            self.cluster.client.cancel(list(self.pending))
+
+
+@contextlib.contextmanager
+def connected(cluster: object) -> Iterator[Cluster]:
+    """To a `distributed.Client`, or to a scheduler's address."""
+    if not isinstance(cluster, str | distributed.Client):
+        raise InputError(
+            "cluster must be a dask.distributed Client or a scheduler's address, such as "
+            f"'tcp://127.0.0.1:8786'; it is a {type(cluster).__name__}."
+        )
+    with _reporting(), contextlib.ExitStack() as stack:
+        if isinstance(cluster, str):
+            if not cluster.strip():
+                raise InputError("cluster is an empty address. Give the scheduler's, or None.")
+            cluster = stack.enter_context(
+                distributed.Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
+            )
+        found = Cluster(cluster)
+        _log.info("Using a cluster with %d threads.", found.threads)
+        yield found

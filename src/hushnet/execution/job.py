@@ -1,0 +1,100 @@
+"""One request on its way to a reply, wherever its tasks run."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from hushnet.arrays import Array
+from hushnet.backends.tfhe.keys import SeededTensor, reply_forms
+from hushnet.backends.tfhe.speed import Rates
+from hushnet.encrypted.schedule import Schedule
+from hushnet.execution.budget import RunPlan
+from hushnet.execution.stores import Damaged, Store
+from hushnet.runtime import units
+from hushnet.runtime.progress import Report, ignore
+
+_log = logging.getLogger("hushnet")
+_WORTH_MEASURING_SECONDS = 10
+_LONG_SECONDS = 60
+
+
+class Job:
+    def __init__(self, run: RunPlan, inputs: Sequence[SeededTensor], store: Store) -> None:
+        self.run, self.inputs, self.store = run, inputs, store
+        self.report: Report = ignore
+        self.reply = [np.empty(*form) for form in reply_forms(run.plan.encoding, run.samples)]
+        self._seconds: dict[int, Array] = {}
+        self._total, self._done = self._estimate(Rates.nominal(run.plan.parameters)), 0.0
+        if self._total > _WORTH_MEASURING_SECONDS:
+            self._total = self._estimate(Rates.measured(run.plan.parameters))
+
+    def _estimate(self, rates: Rates) -> float:
+        run, total = self.run, 0.0
+        for group in (run.group(0), run.group(run.first_samples[-1])):
+            self._seconds[group.schedule.samples] = run.task_seconds(group, rates)
+        for first in run.first_samples:
+            schedule = run.group(first).schedule
+            seconds = self._seconds[schedule.samples]
+            total += float(
+                seconds @ self.remaining(first) if self.store.finished(first) else seconds.sum()
+            )
+        return total
+
+    def announce(self, threads: int) -> None:
+        """A long run is a warning, so that it shows where logging isn't set up."""
+        seconds, is_resumed = (
+            self._total / threads,
+            any(map(self.store.finished, self.run.first_samples)),
+        )
+        _log.log(
+            logging.WARNING if seconds > _LONG_SECONDS else logging.INFO,
+            "%s will take about %s on %d thread%s.",
+            "The rest of this run" if is_resumed else "This run",
+            units.duration(seconds),
+            threads,
+            "s" * (threads > 1),
+        )
+
+    def remaining(self, first: int) -> Array:
+        schedule = self.run.group(first).schedule
+        return schedule.remaining(
+            [task for task in self.store.finished(first) if task < len(schedule.sizes)]
+        )
+
+    def progress_of(self, schedule: Schedule, task: int) -> Report:
+        seconds = self._seconds[schedule.samples][task]
+        return lambda share: self.report(
+            min((self._done + share * seconds) / (self._total or 1), 1)
+        )
+
+    def count_done(self, schedule: Schedule, task: int) -> None:
+        self.progress_of(schedule, task)(1)
+        self._done += self._seconds[schedule.samples][task]
+        _log.debug("Finished chunk %d of %d.", task + 1, len(schedule.sizes))
+
+    def deliver(self, first: int, task: int, data: Array) -> None:
+        """Puts an output's chunk into the reply."""
+        step, positions, channels = self.run.group(first).schedule.locate(task)
+        output = self.reply[step - len(self.run.plan.lookups)]
+        rows = output[first:].reshape(-1, *output.shape[2:])[positions.start : positions.stop]
+        place = rows[:, channels.start : channels.stop]
+        place[...] = data.reshape(place.shape)
+
+    def deliver_finished(self, first: int) -> None:
+        """The outputs that an earlier try left."""
+        outputs = self.run.group(first).schedule.outputs
+        for task in filter(outputs.__contains__, self.store.finished(first)):
+            try:
+                self.deliver(first, task, self.store.get(first, task))
+            except Damaged as damaged:
+                note_damage(damaged)
+
+    def finish_output(self, first: int, task: int, data: Array) -> None:
+        self.deliver(first, task, data)
+        if self.store.lasts:
+            self.store.put(first, task, data)
+
+
+def note_damage(damaged: Damaged) -> None:
+    _log.warning("%s is damaged or not of this request, and will be computed again.", damaged)

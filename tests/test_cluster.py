@@ -1,0 +1,105 @@
+"""A real Dask cluster of two worker processes, on loopback."""
+
+import os
+import signal
+import socket
+
+import distributed
+import pytest
+from support import assert_agrees_with_simulation, hushnet_command
+
+import hushnet
+from hushnet.backends.tfhe.evaluator import Evaluator
+from hushnet.execution import cluster as module
+from hushnet.execution.job import Job
+
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    "worker_dashboard_address": "127.0.0.1:0",
+}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, memory_limit="2GB", **LOOPBACK
+        ) as local,
+        distributed.Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def test_the_workers_share_the_work_and_keep_nothing(job, cluster, monkeypatch):
+    monkeypatch.setattr(Evaluator, "compute", lambda *_: pytest.fail("the caller computed"))
+    fetched, result = [], distributed.Future.result
+    monkeypatch.setattr(
+        distributed.Future, "result", lambda f: fetched.append(data := result(f)) or data
+    )
+    assert job.program.evaluate(job.request, job.keys, cluster=cluster) == job.reply
+    assert sum(data.nbytes for data in fetched) <= len(job.reply)
+    assert all(cluster.run(lambda dask_worker: dask_worker.state.executed_count).values())
+    plugins = cluster.run(lambda dask_worker: list(dask_worker.plugins))
+    assert not any(name.startswith("hushnet") for names in plugins.values() for name in names)
+
+
+def test_keys_are_sent_once_and_the_secret_key_never(job, cluster, monkeypatch):
+    sent, dumps = [], distributed.client.dumps
+    monkeypatch.setattr(
+        distributed.client, "dumps", lambda x, **k: sent.append(data := dumps(x, **k)) or data
+    )
+    found = job.program.run(job.x, client=job.client, cluster=cluster)
+    assert_agrees_with_simulation(job.program, [job.x], job.expected, found)
+    assert 0.99 * len(job.keys) < sum(map(len, sent)) < 1.1 * len(job.keys)
+    assert not any(job.client._key.bits()[:64].tobytes() in data for data in sent)
+
+
+@pytest.mark.parametrize(("after", "victims"), [(2, 1), (7, 1), (5, 2)])
+def test_killed_workers(job, cluster, monkeypatch, after, victims):
+    cluster.wait_for_workers(2)
+    ids, done, count_done = list(cluster.run(os.getpid).values()), [], Job.count_done
+
+    def kill_at_the_right_time(*arguments):
+        done.append(count_done(*arguments))
+        for victim in ids[:victims] if len(done) == after else []:
+            os.kill(victim, signal.SIGKILL)
+
+    monkeypatch.setattr(Job, "count_done", kill_at_the_right_time)
+    assert job.program.evaluate(job.request, job.keys, cluster=cluster) == job.reply
+    assert len(done) > after
+
+
+def test_the_command_takes_an_address_and_a_workdir(job, cluster, tmp_path):
+    options = (
+        "--cluster",
+        cluster.scheduler.address,
+        "--workdir",
+        tmp_path / "work",
+        "-o",
+        tmp_path / "reply.hush",
+    )
+    hushnet_command("evaluate", "model.hush", "request.hush", *options, cwd=job.folder)
+    assert (tmp_path / "reply.hush").read_bytes() == job.reply
+
+
+def test_workers_with_too_little_memory_are_refused(job, cluster, monkeypatch):
+    monkeypatch.setattr(module, "_USABLE_SHARE", 0.01)
+    with pytest.raises(hushnet.ResourceError, match=r"Each worker needs .* may use 20 MB"):
+        job.program.evaluate(job.request, job.keys, cluster=cluster)
+
+
+def test_what_is_no_cluster(job, monkeypatch):
+    monkeypatch.setattr(module, "_CONNECT_SECONDS", 1)
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        with pytest.raises(hushnet.ServerError, match="Check that its scheduler runs"):
+            job.program.run(job.x, cluster=f"tcp://127.0.0.1:{unanswered.getsockname()[1]}")
+    with pytest.raises(hushnet.InputError, match="cluster must be"):
+        job.program.run(job.x, cluster=2)
+    with (
+        distributed.LocalCluster(n_workers=0, **LOOPBACK) as empty,
+        pytest.raises(hushnet.ServerError, match="no workers"),
+    ):
+        job.program.run(job.x, cluster=empty.scheduler_address)
