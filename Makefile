@@ -11,7 +11,7 @@ demo: install
 
 test: install-dev
 	cargo test --release --locked --package hushnet-fhe
-	"$(BIN)/pytest" -m "not system and not slow"
+	"$(BIN)/pytest" -m "not system and not slow" --numprocesses 2 --dist loadfile
 
 test-all: test
 	"$(BIN)/pytest" -m system

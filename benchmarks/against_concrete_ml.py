@@ -94,7 +94,7 @@ def measure(
     # Alternating keeps a drift in the machine's speed out of the ratio.
     pairs = [
         [seconds(lambda n=n: program.evaluate(request, keys, threads=n)) for n in (1, 2)]
-        for _ in range(3 if exact else 9)
+        for _ in range(1 if exact else 9)
     ]
     one, two = map(statistics.median, zip(*pairs, strict=True))
     ratio = f"{peer_seconds / one:.1f}x" if peer_seconds else ""

@@ -8,7 +8,6 @@ cluster: one worker against two, of one thread each.
 import argparse
 import contextlib
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -116,20 +115,19 @@ def cluster(_: Path) -> None:
 
     work = workloads.digits_cnn()
     program = hushnet.compile(work.model, work.calibration)
-    client, times = program.client(), {1: [], 2: []}
-    request, keys = client.encrypt(work.x_test[:6]), client.evaluation_keys()
+    client, times = program.client(), dict.fromkeys((1, 2), 0.0)
+    request, keys = client.encrypt(work.x_test[:12]), client.evaluation_keys()
     loopback = {
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
         "worker_dashboard_address": "127.0.0.1:0",
     }
-    for workers in (1, 2, 1, 2):
+    for workers in times:
         with distributed.LocalCluster(n_workers=workers, threads_per_worker=1, **loopback) as local:
             options = {"cluster": local.scheduler_address}
             program.evaluate(client.encrypt(work.x_test[:1]), keys, **options)  # Imports.
-            times[workers].append(seconds(lambda o=options: program.evaluate(request, keys, **o)))
-    one, two = map(statistics.mean, times.values())
-    print(f"Six digits: {one:.1f} s on one worker, {two:.1f} s on two, {one / two:.2f}x")
+            times[workers] = seconds(lambda o=options: program.evaluate(request, keys, **o))
+    print(f"Twelve digits: {times[1]:.1f} s on one worker, {times[2]:.1f} s on two, {times[1] / times[2]:.2f}x")
 
 
 def main() -> None:

@@ -110,7 +110,7 @@ class Server:
             run = budget.RunPlan(
                 self.plan,
                 samples,
-                earlier_size or budget.usual_chunk_size(means.threads),
+                earlier_size or budget.usual_chunk_size(means.task_threads),
                 means.task_threads,
             )
             # Keys that are prepared already are either used again or dropped.

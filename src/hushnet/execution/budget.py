@@ -29,7 +29,7 @@ _BOOKKEEPING_BYTES = 200
 
 def usual_chunk_size(threads: int) -> int:
     """In ciphertexts: two batches for each thread."""
-    return 2 * BATCH * max(threads, thread_count(None), 2)
+    return 2 * BATCH * threads
 
 
 @dataclass(frozen=True)
@@ -121,13 +121,15 @@ def fit_memory(
     usual: RunPlan, budget: int, layers: Sequence[Origin], *, on_disk: bool, may_shrink: bool
 ) -> RunPlan:
     """The plan with the largest chunks that fits."""
-    run = usual
+    tried = []
     for run in _smaller_plans(usual) if may_shrink else [usual]:
         if run.peak_bytes(on_disk=on_disk) <= budget:
             return run
+        tried.append(run)
         # Smaller chunks don't make a single sample's tensors any smaller.
         if not on_disk and run.group_size == 1 and run.stored_bytes > 2 * budget:
             break
+    run = min(tried, key=lambda run: run.peak_bytes(on_disk=on_disk))
     needed, plan = run.peak_bytes(on_disk=on_disk), run.plan
     parts = {
         f"the keys, for {plan.bits:g} bits": cost.prepared_key_bytes(plan) + cost.key_bytes(plan),
@@ -138,7 +140,7 @@ def fit_memory(
         fixes.insert(0, "the memory that this run was started with, or another workdir")
     if not on_disk:
         parts |= _largest_values(run, layers)
-        if (spilled := run.peak_bytes(on_disk=True)) <= budget:
+        if (spilled := min(run.peak_bytes(on_disk=True) for run in tried)) <= budget:
             fixes.insert(
                 0,
                 f"workdir=, which takes {units.size(spilled)} of memory and "

@@ -244,6 +244,6 @@ fn a_cancelled_job_stops() {
     job.cancel();
     let tables = Tables { entries: &[0.0], length: 1, first_identity: 0 };
     let outcome =
-        fixture.prepare(Isa::detect()).lookup(&mut fixture.encrypt(&[0]), &tables, None, &job);
+        fixture.prepare(Isa::detect()).lookup(&mut fixture.encrypt(&[0]), &tables, &job);
     assert!(matches!(outcome, Err(Error::Cancelled)));
 }
