@@ -127,7 +127,10 @@ def cluster(_: Path) -> None:
             options = {"cluster": local.scheduler_address}
             program.evaluate(client.encrypt(work.x_test[:1]), keys, **options)  # Imports.
             times[workers] = seconds(lambda o=options: program.evaluate(request, keys, **o))
-    print(f"Twelve digits: {times[1]:.1f} s on one worker, {times[2]:.1f} s on two, {times[1] / times[2]:.2f}x")
+    print(
+        f"Twelve digits: {times[1]:.1f} s on one worker, {times[2]:.1f} s on two, "
+        f"{times[1] / times[2]:.2f}x"
+    )
 
 
 def main() -> None:

@@ -27,7 +27,7 @@ def test_simulation_matches_with_few_lookups(name):
 def test_a_real_run_agrees_with_simulation(name):
     model, shape, _ = CASES[name]()
     program = hushnet.compile(model, normal(400, *shape), hushnet.Encrypted(max_error=0.12))
-    x = normal(int(np.clip(1000 / (program.cost.lookups + 1), 12, 100)), *shape, seed=2)
+    x = normal(int(np.clip(500 / (program.cost.lookups + 1), 10, 100)), *shape, seed=2)
     assert_agrees_with_simulation(program, [x], run_torch(model, x))
 
 

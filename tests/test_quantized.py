@@ -134,6 +134,7 @@ def test_brevitas_models_keep_their_quantizers(name):
     program = hushnet.compile(model, X, hushnet.Encrypted(bits=9))
     assert program.cost.lookups == lookups
     assert relative_error(program.simulate(X, seed=0), expected) < 0.15
+    assert not any("quant" in layer.name for layer in program.cost.layers)
     torch.testing.assert_close(model.state_dict(), before)
 
 

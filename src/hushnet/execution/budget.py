@@ -16,7 +16,6 @@ from hushnet.encrypted.schedule import Schedule
 from hushnet.errors import ResourceError
 from hushnet.ir.problems import Origin
 from hushnet.runtime import units
-from hushnet.runtime.resources import thread_count
 
 SMALLEST_CHUNK = 16
 _CHUNKS_IN_A_STEP = 4

@@ -243,7 +243,6 @@ fn a_cancelled_job_stops() {
     let (fixture, job) = (toy(), Job::default());
     job.cancel();
     let tables = Tables { entries: &[0.0], length: 1, first_identity: 0 };
-    let outcome =
-        fixture.prepare(Isa::detect()).lookup(&mut fixture.encrypt(&[0]), &tables, &job);
+    let outcome = fixture.prepare(Isa::detect()).lookup(&mut fixture.encrypt(&[0]), &tables, &job);
     assert!(matches!(outcome, Err(Error::Cancelled)));
 }

@@ -29,6 +29,9 @@ def origin_of(node: onnx_ir.Node, number: int) -> Origin:
     classes = _QUOTED.findall(recorded("class_hierarchy"))[:-1]
     if not scopes or not classes:
         return Origin(printable(node.name or f"node {number}"), printable(node.op_type))
+    # A Brevitas layer's quantizers are modules too, but not ones that the user wrote.
+    depth = next((i + 1 for i, name in enumerate(classes) if name.startswith("brevitas.")), None)
+    scopes, classes = scopes[:depth], classes[:depth]
     path = scopes[-1].removeprefix(WRAPPED).removeprefix(".")
     module, _, class_name = classes[-1].rpartition(".")
     op = class_name if module.startswith(("torch.nn.", "brevitas.")) else node.op_type
