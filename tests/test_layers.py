@@ -5,7 +5,7 @@ import pytest
 import torch
 from common import relative_error
 from layer_cases import CASES
-from support import assert_agrees_with_simulation, normal, run_torch
+from support import Apply, assert_agrees_with_simulation, normal, run_torch
 from torch import nn
 
 import hushnet
@@ -61,6 +61,15 @@ def test_weight_free_ends_run_on_the_client(last):
     assert regions == [("reference", ("0",)), ("tfhe", ("1",)), ("reference", ("2",))]
     assert program.cost.lookups == 0
     assert relative_error(program.run(x), run_torch(model, x)) < 0.03
+
+
+def test_a_mask_before_a_final_softmax_stays_with_the_client():
+    mask = torch.tensor([True, False, False, False])
+    model, x = (
+        nn.Sequential(nn.Linear(5, 4), Apply(lambda x: x.masked_fill(mask, -np.inf).softmax(1))),
+        normal(100, 5),
+    )
+    assert relative_error(hushnet.compile(model, x).run(x), run_torch(model, x)) < 0.03
 
 
 @pytest.mark.parametrize("kind", ["identity", "pruned", "zero row", "all zero"])

@@ -5,6 +5,9 @@ import numpy as np
 from hushnet.ir.graph import Node
 from hushnet.ir.operators import Conv, Elementwise, MatMul, Reduce, Softmax
 
+MASKED = -1e4
+"""Added to a score before a softmax, anything this low removes it."""
+
 
 def is_affine(node: Node) -> bool:
     secret = [source.secret for source in node.inputs]

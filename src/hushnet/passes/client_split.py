@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hushnet.errors import ModelError
 from hushnet.ir.graph import Graph, Node, extract, is_weight
-from hushnet.ir.linearity import is_affine
+from hushnet.ir.linearity import MASKED, is_affine
 from hushnet.ir.verify import verify
 
 
@@ -76,9 +76,16 @@ def _tail(graph: Graph, consumers: dict[Node, list[Node]], head: set[Node]) -> s
         sources = _secret_inputs(node)
         shrinks = node.size <= sum(source.size for source in sources)
         feeds_reduction = any(_shrinks_for_free(user, tail) for user in consumers[node])
-        if is_affine(node) and tail.isdisjoint(sources) and (shrinks or feeds_reduction):
+        if _is_free(node) and tail.isdisjoint(sources) and (shrinks or feeds_reduction):
             tail.remove(node)
     return tail
+
+
+def _is_free(node: Node) -> bool:
+    """On the server. A mask's huge values are not: they would take up a whole range."""
+    return is_affine(node) and not any(
+        (x.value <= MASKED).any() for x in node.inputs if not x.secret
+    )
 
 
 def _shrinks_for_free(node: Node, tail: set[Node]) -> bool:

@@ -17,7 +17,7 @@ from hushnet.ir.graph import MOST_ELEMENTS, Node
 from hushnet.targets import FEWEST_BITS, MOST_BITS
 
 LEAST_SECURE_DIMENSION = 450
-"""The security curve was fitted from here up."""
+"""The crate's security curve is not relied on below this."""
 _MOST_ROTATION_WORDS = 2**31
 
 

@@ -9,13 +9,10 @@ from hushnet.arrays import Array
 from hushnet.encrypted.chains import Chains
 from hushnet.ir import build
 from hushnet.ir.graph import Graph, Node, broadcast, constant, elementwise, make, reshape
-from hushnet.ir.linearity import is_affine
+from hushnet.ir.linearity import MASKED, is_affine
 from hushnet.ir.operators import Conv, Elementwise, MatMul, Reduce, Reshape, Softmax
 from hushnet.ir.problems import Unsupported
 from hushnet.passes.rewrite import rewrite
-
-_MASKED = -1e4
-"""Added to a score before a softmax, anything this low removes it."""
 
 
 def decompose(graph: Graph) -> Graph:
@@ -148,13 +145,13 @@ def _unmasked(x: Node) -> tuple[Node, Array]:
         return x, everything
     inner, kept = _unmasked(secret[0])
     offset = x.op.apply(*(np.zeros(()) if source.secret else source.value for source in x.inputs))
-    kept = kept & (offset > _MASKED)
+    kept = kept & (offset > MASKED)
     if kept.all():
         return x, everything
     operands = [
         inner
         if source.secret
-        else build.where(source > _MASKED, source, 0)
+        else build.where(source > MASKED, source, 0)
         if source.is_float
         else source
         for source in x.inputs
