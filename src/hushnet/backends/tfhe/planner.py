@@ -37,7 +37,10 @@ class Planner:
         """None if no parameters reach that precision."""
         if self.failure_probability is None:
             return self._noisy(bits)
-        return self._exact(bits, self.failure_probability)
+        # A longer table leaves more room for the weights, whose grid may be what can't be had.
+        shortest = math.ceil(bits - 0.25)
+        plans = (self._exact(bits, n, self.failure_probability) for n in (shortest, shortest + 1))
+        return next(filter(None, plans), None)
 
     def _noisy(self, bits: float) -> Plan | None:
         """All the error at a lookup's argument stays within that of rounding to `bits`."""
@@ -64,9 +67,8 @@ class Planner:
         table_bits = min(table_bits, parameters.polynomial_size.bit_length() - 1)
         return self._assemble(bits, parameters, scales, linears, table_bits, None, word_bytes)
 
-    def _exact(self, bits: float, allowed: float) -> Plan | None:
+    def _exact(self, bits: float, table_bits: int, allowed: float) -> Plan | None:
         """Values are rounded to a grid, which takes the place of noise in the balance of scales."""
-        table_bits = math.ceil(bits - 0.25)
         room = _EXACT_ALLOWANCE * rounding_variance(bits) - rounding_variance(table_bits)
         slope = self.slopes.sum(1).max()
         grids = range(table_bits, MOST_GRID_BITS + 1)
