@@ -50,10 +50,12 @@ class Tiling:
             column : column + self.columns
         ]
 
+    def widths(self) -> Array:
+        return np.minimum(self.columns, self.channels - self.columns * np.arange(self.across))
+
     def sizes(self) -> Array:
         rows = np.minimum(self.rows, self.positions - self.rows * np.arange(self.down))
-        columns = np.minimum(self.columns, self.channels - self.columns * np.arange(self.across))
-        return np.outer(rows, columns).ravel()
+        return np.outer(rows, self.widths()).ravel()
 
 
 def stacked_links(term: Term, positions: Array) -> Array:

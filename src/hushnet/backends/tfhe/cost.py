@@ -26,6 +26,19 @@ def schedule_of(plan: Plan, samples: int, chunk_size: int) -> Schedule:
     )
 
 
+def _live_sizes(plan: Plan, schedule: Schedule) -> Array:
+    """The ciphertexts that each task computes."""
+    sizes = []
+    for live, tiling in zip(
+        plan.live_positions(), schedule.tilings[schedule.input_count :], strict=True
+    ):
+        rows = np.bincount(
+            np.arange(tiling.positions) // tiling.rows, np.tile(live, schedule.samples)
+        )
+        sizes.append(np.outer(rows, tiling.widths()).ravel())
+    return np.concatenate(sizes)
+
+
 def task_seconds(plan: Plan, schedule: Schedule, rates: Rates) -> tuple[Array, Array]:
     """For each task on one core: of its linear map, and of its lookups."""
     weights = [
@@ -40,7 +53,7 @@ def task_seconds(plan: Plan, schedule: Schedule, rates: Rates) -> tuple[Array, A
         exact.bootstraps(plan.encoding.grid_bits, s.bits) if isinstance(s, Lookup) else 0
         for s in plan.steps
     ]
-    sizes, inputs = schedule.sizes, schedule.tilings[: schedule.input_count]
+    sizes, inputs = _live_sizes(plan, schedule), schedule.tilings[: schedule.input_count]
     expanded = schedule.input_reads * (
         max(t.rows * t.columns for t in inputs) + _core.SEED_BLOCK / 2
     )

@@ -31,22 +31,27 @@ class Sources:
 class Evaluator:
     def __init__(self, plan: Plan, keys: SeededKeys | None, threads: int) -> None:
         self.plan, self.words = plan, plan.parameters.words
+        self.live = plan.live_positions()
         self.key = _core.EvaluationKey(plan.parameters.shape, keys.parts, threads) if keys else None
 
     def compute(self, task: int, sources: Sources, threads: int, report: Report) -> Array:
         """The chunk's bytes, flattened from [position, channel, word, byte]."""
-        number, positions, channels = sources.schedule.locate(task)
+        number, rows, channels = sources.schedule.locate(task)
+        live = self.live[number]
+        is_live = live[np.asarray(rows) % len(live)]
+        positions = np.asarray(rows)[is_live]
         step, own = self.plan.steps[number], slice(channels.start, channels.stop)
         x = np.zeros((len(positions), 1, len(channels), self.words), np.uint64)
         for term in step.linear.terms:
             self._add_term(x, term, positions, own, sources, threads)
-        bias = step.linear.bias[np.asarray(positions) % len(step.linear.bias), None, own]
+        bias = step.linear.bias[positions % len(step.linear.bias), None, own]
         x[..., -1] += to_words(bias)
-        if isinstance(step, Lookup) and self.key:
+        if isinstance(step, Lookup) and self.key and len(x):
             grid_bits = self.plan.encoding.grid_bits
             count = exact.bootstraps(grid_bits, step.bits)
-            first = sources.first_sample * step.linear.size + positions.start * step.linear.channels
-            identity = (number << 44) + first + channels.start
+            sample, position = divmod(rows.start, len(live))
+            earlier = (sources.first_sample + sample) * int(live.sum()) + int(live[:position].sum())
+            identity = (number << 44) + earlier * step.linear.channels + channels.start
             machine = _Machine(
                 self.key,
                 identity,
@@ -56,15 +61,20 @@ class Evaluator:
             if grid_bits is not None:
                 x = exact.to_cell_centre(machine, x, grid_bits, step.bits)
             x = machine.plus(machine.look_up(x, step.tables[own]), step.centres[own])
-        return pack(x, self.plan.word_bytes(step)).reshape(-1)
+        packed = pack(x, self.plan.word_bytes(step))
+        if is_live.all():
+            return packed.reshape(-1)
+        whole = np.zeros((len(rows), *packed.shape[1:]), np.uint8)
+        whole[is_live] = packed
+        return whole.reshape(-1)
 
     def _add_term(
-        self, x: Array, term: Term, positions: range, own: slice, sources: Sources, threads: int
+        self, x: Array, term: Term, positions: Array, own: slice, sources: Sources, threads: int
     ) -> None:
         """Only one chunk of the source is unpacked at a time, however many the sum reads."""
         tiling, links = (
             sources.schedule.tilings[term.source],
-            stacked_links(term, np.asarray(positions)),
+            stacked_links(term, positions),
         )
         for chosen in groups(links[:, 1] // tiling.rows):
             out, source, block = links[chosen].T

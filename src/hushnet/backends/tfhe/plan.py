@@ -86,6 +86,17 @@ class Plan:
         is_lookup = isinstance(step, Lookup)
         return self.parameters.stored_word_bytes if is_lookup else self.encoding.reply_word_bytes
 
+    def live_positions(self) -> list[Array]:
+        """For each step, whether an output depends on each position. A stride may skip some."""
+        first = len(self.encoding.inputs)
+        live = [np.full(s.linear.positions, not isinstance(s, Lookup)) for s in self.steps]
+        for step, own in zip(self.steps[::-1], live[::-1], strict=True):
+            for term in step.linear.terms:
+                if term.source >= first:
+                    out, source, _ = term.wiring.links.T
+                    live[term.source - first][source[own[out]]] = True
+        return live
+
     def last_uses(self) -> dict[int, int]:
         """For each value that is read, the last step that reads it."""
         return {term.source: i for i, step in enumerate(self.steps) for term in step.linear.terms}
