@@ -32,7 +32,7 @@ install: environment
 	$(DEVELOP)
 
 install-dev: environment
-	$(DEVELOP) --extras torch,brevitas,cluster,onnxruntime,dev
+	$(DEVELOP) --extras torch,brevitas,cluster,llm,onnxruntime,dev
 
 environment:
 	@sh scripts/require_rust.sh

@@ -61,3 +61,16 @@ def peak_growth() -> Iterator[list[int]]:
         yield result
     finally:
         result.append(_resident("VmHWM") - before)
+
+
+def shortest_times(calls: dict[str, Callable[[], object]], rounds: int = 8) -> dict[str, float]:
+    """The calls take turns, so that a busy spell slows them all. Each turn is a burst of runs,
+    after a pause in which the last one's threads stop spinning."""
+    times = dict.fromkeys(calls, float("inf"))
+    for _ in range(rounds):
+        for name, call in calls.items():
+            time.sleep(0.1)
+            end = time.perf_counter() + 0.15
+            while time.perf_counter() < end:
+                times[name] = min(times[name], seconds(call))
+    return times

@@ -19,6 +19,7 @@ from hushnet.backends.tfhe import cost
 from hushnet.backends.tfhe.keys import SecretKey
 from hushnet.backends.tfhe.packing import pack, unpack
 from hushnet.encrypted.liveness import Liveness, verify
+from hushnet.encrypted_program import EncryptedProgram
 from hushnet.execution import budget, stores
 from hushnet.runtime import measurements
 from hushnet.runtime.resources import available_memory
@@ -138,7 +139,7 @@ def test_the_cost_adds_up_and_says_when_a_workdir_is_needed(large, monkeypatch):
     # Results are stored in 3 bytes a word rather than 8.
     assert roomy.disk_bytes < 0.45 * roomy.lookups * large._record.plan.parameters.words * 8
     monkeypatch.setattr(hushnet.costs, "available_memory", lambda: 400_000_000)
-    tight = hushnet.Program(large._record)
+    tight = EncryptedProgram(large._record)
     assert (roomy.needs_workdir, tight.cost.needs_workdir) == (False, True)
     assert tight.cost.peak_bytes < 400_000_000
     assert "with a workdir, which it needs" in tight.report()

@@ -12,12 +12,13 @@ from hushnet.backends.tfhe.parameters import Parameters
 from hushnet.backends.tfhe.precision import choose_bits
 from hushnet.backends.tfhe.search import candidates
 from hushnet.backends.tfhe.validate import check_security
+from hushnet.encrypted_program import EncryptedProgram
 
 
 def with_parameters(program, **changes):
     record = program._record
     encoding = replace(record.plan.encoding, parameters=replace(record.plan.parameters, **changes))
-    return hushnet.Program(replace(record, plan=replace(record.plan, encoding=encoding)))
+    return EncryptedProgram(replace(record, plan=replace(record.plan, encoding=encoding)))
 
 
 def test_candidates_are_secure_and_carry_their_own_noise():

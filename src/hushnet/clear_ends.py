@@ -1,19 +1,17 @@
 """The client's work in the clear, before encrypting and after decrypting."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from hushnet.arrays import Array
+from hushnet.arrays import Array, Outputs, as_outputs
 from hushnet.backends.tfhe import coding
 from hushnet.backends.tfhe.validate import check_encoding
 from hushnet.errors import InputError, counted, warn
 from hushnet.ir.reference import evaluate
 from hushnet.records import ClientRecord
 from hushnet.runtime.inputs import read_inputs
-
-Outputs: TypeAlias = Array | tuple[Array, ...]
 
 
 def check_client(record: ClientRecord) -> None:
@@ -42,5 +40,4 @@ def to_turns(record: ClientRecord, inputs: Sequence[Any]) -> tuple[list[Array], 
 def to_outputs(record: ClientRecord, turns: Sequence[Array], single: bool) -> Outputs:
     graph = record.after.graph
     outputs = evaluate(graph, coding.decode(record.encoding, turns, graph.inputs))
-    outputs = [y[0, ...] for y in outputs] if single else outputs
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    return as_outputs(outputs, single)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from hushnet.arrays import Array
+from hushnet.arrays import Array, Outputs
 from hushnet.backends.tfhe.keys import SecretKey, check_forms, reply_forms
-from hushnet.clear_ends import Outputs, check_client, to_outputs, to_turns
+from hushnet.clear_ends import check_client, to_outputs, to_turns
 from hushnet.errors import InputError
 from hushnet.records import ClientRecord, KeysRecord, ReplyRecord, RequestRecord, SecretKeyRecord
 from hushnet.runtime import container

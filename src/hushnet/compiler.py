@@ -1,35 +1,44 @@
 """The way from a model to a program."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from hushnet.arrays import Array
 from hushnet.backends.tfhe.compile import compile_circuit
+from hushnet.device.assemble import assemble
+from hushnet.device.compile import backend_choices, compile_for_device, format_of
+from hushnet.device.program import DeviceProgram
 from hushnet.encrypted.legalize import legalize
 from hushnet.encrypted.lower import lower
+from hushnet.encrypted_program import EncryptedProgram
 from hushnet.errors import InputError, counted, warn
 from hushnet.frontends import import_model
+from hushnet.frontends.llama import import_llama
+from hushnet.ir.graph import Graph
 from hushnet.ir.reference import evaluate
 from hushnet.ir.stored import StoredGraph
 from hushnet.passes.client_split import split
 from hushnet.program import Program
 from hushnet.records import Part, ProgramRecord
 from hushnet.runtime import container
-from hushnet.runtime.progress import part, progress
+from hushnet.runtime.files import PathLike
+from hushnet.runtime.progress import Report, part, progress
 from hushnet.runtime.resources import out_of_memory
-from hushnet.targets import Encrypted
+from hushnet.targets import Device, Encrypted
 
 _FEWEST_SAMPLES = 8
 _FEWEST_OBSERVATIONS = 32
 _DEFAULT_TARGET = Encrypted()
+_DEFAULT_LLM_TARGET = Device(bits=4)
 
 
 def compile(
     model: Any,
     calibration: Any,
-    target: Encrypted = _DEFAULT_TARGET,
+    target: Encrypted | Device = _DEFAULT_TARGET,
     *,
     public: Mapping[str, Any] | None = None,
 ) -> Program:
@@ -41,21 +50,47 @@ def compile(
         arguments of one call.
     public: inputs that are fixed now and not encrypted, by argument name.
     """
-    if not isinstance(target, Encrypted):
-        raise InputError(f"target must be hushnet.Encrypted(...); it is {target!r}.")
+    if not isinstance(target, Encrypted | Device):
+        raise InputError(f"target must be hushnet.Encrypted() or Device(); it is {target!r}.")
     with out_of_memory("compiling"), progress("Compiling") as report:
-        graph, samples = import_model(model, calibration, public)
+        choices = backend_choices(target) if isinstance(target, Device) else []
+        graph, samples = import_model(model, calibration, public, in_the_clear=bool(choices))
         report(0.1)
-        parts = split(graph)
-        # The last samples are held out as a test, and the user's may be sorted by class.
-        order = np.random.default_rng(0).permutation(len(samples[0]))
-        samples = [array[order] for array in evaluate(parts.before, samples)]
-        circuit = lower(legalize(parts.server, samples))
-        of_steps = (layer for step in circuit.steps for layer in (step.weights_layer, step.layer))
-        layers = list(dict.fromkeys([*graph.layers(), *of_steps]))
-        compiled = compile_circuit(
-            circuit, samples, parts.after, layers, target, part(report, 0.2, 0.8)
-        )
+        if isinstance(target, Device):
+            return compile_for_device(graph, samples, target, choices)
+        return _compile_encrypted(graph, samples, target, report)
+
+
+def compile_llm(
+    name_or_folder: PathLike, target: Device = _DEFAULT_LLM_TARGET, *, context: int | None = None
+) -> Program:
+    """Compiles a Llama-family checkpoint, with its tokenizer.
+
+    name_or_folder: a Hugging Face name, or a folder in that layout or in llama2.c's.
+    context: the most tokens in a sequence. By default the model's own limit, up to 8192.
+    """
+    if not isinstance(target, Device):
+        raise InputError(f"A language model's target must be hushnet.Device(); it is {target!r}.")
+    with out_of_memory("compiling"), progress("Compiling") as report:
+        backends = backend_choices(target)[0]
+        model = import_llama(name_or_folder, format_of(target), context, part(report, 0, 0.9))
+        record = assemble(model.graph, backends, target, model.higher_precision)
+        return DeviceProgram(replace(record, text=model.text), graph=model.graph)
+
+
+def _compile_encrypted(
+    graph: Graph, samples: Sequence[Array], target: Encrypted, report: Report
+) -> EncryptedProgram:
+    parts = split(graph)
+    # The last samples are held out as a test, and the user's may be sorted by class.
+    order = np.random.default_rng(0).permutation(len(samples[0]))
+    samples = [array[order] for array in evaluate(parts.before, samples)]
+    circuit = lower(legalize(parts.server, samples))
+    of_steps = (layer for step in circuit.steps for layer in (step.weights_layer, step.layer))
+    layers = list(dict.fromkeys([*graph.layers(), *of_steps]))
+    compiled = compile_circuit(
+        circuit, samples, parts.after, layers, target, part(report, 0.2, 0.8)
+    )
     fewest_positions = min(step.linear.positions for step in circuit.steps)
     if len(order) < _FEWEST_SAMPLES or len(order) * fewest_positions < _FEWEST_OBSERVATIONS:
         warn(
@@ -85,4 +120,4 @@ def compile(
         compiled.error,
         tuple(compiled.shares.get(number, 0.0) for number in range(len(layers))),
     )
-    return Program(replace(record, program_id=container.digest_of("program", record)))
+    return EncryptedProgram(replace(record, program_id=container.digest_of("program", record)))

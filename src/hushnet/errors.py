@@ -1,7 +1,9 @@
 """Every error that a user can cause, and the way that hushnet warns."""
 
+import importlib
 import sys
 import warnings
+from typing import Any
 
 
 class Error(Exception):
@@ -44,3 +46,14 @@ def first_line(error: BaseException) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def require_extra(module: str, extra: str, purpose: str) -> Any:
+    """Imports a package that only some users need."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ResourceError(
+            f"{purpose} needs {module.partition('.')[0]} ({first_line(error)}). In hushnet's "
+            f'folder, run: pip install ".[{extra}]"'
+        ) from error

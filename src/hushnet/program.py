@@ -1,27 +1,17 @@
-"""A compiled model."""
+"""A compiled model, whatever its target."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-
-from hushnet.backends.tfhe.simulate import Simulator
-from hushnet.backends.tfhe.validate import check_noise, check_structure
-from hushnet.clear_ends import Outputs, check_client, to_outputs, to_turns
+from hushnet.arrays import Outputs
 from hushnet.client import Client
-from hushnet.costs import Cost, cost_of
-from hushnet.errors import FormatError, InputError, counted, warn
-from hushnet.execution.stores import RunFolder
-from hushnet.records import ClientRecord, Keyed, ProgramRecord, ReplyRecord, RequestRecord
-from hushnet.report import describe
+from hushnet.costs import Cost
+from hushnet.errors import InputError
 from hushnet.runtime import container
 from hushnet.runtime.files import PathLike
-from hushnet.runtime.resources import out_of_memory
-from hushnet.server import Means, Server
+from hushnet.text.generation import Generation
 
 
 @dataclass(frozen=True)
@@ -32,43 +22,39 @@ class Region:
     nodes: tuple[str, ...]
 
 
-class Program:
-    """It comes from `hushnet.compile` or `hushnet.load`."""
+def check_seed(seed: object) -> None:
+    if seed is not None and not (isinstance(seed, Integral) and int(seed) >= 0):
+        raise InputError(f"seed must be a whole number from 0 up, or None; it is {seed!r}.")
 
-    def __init__(self, record: ProgramRecord) -> None:
-        self._record = record
-        self._ends = ClientRecord(
-            record.program_id, record.before, record.plan.encoding, record.after
-        )
-        self._server = Server(record)
-        self._own_client: Client | None = None
 
-    def __repr__(self) -> str:
-        lookups = counted(sum(step.linear.size for step in self._record.plan.lookups), "lookup")
-        return f"<hushnet.Program {self._record.program_id[:8]}, {lookups}>"
+class Program(ABC):
+    """It comes from `hushnet.compile`, `hushnet.compile_llm` or `hushnet.load`."""
 
-    @cached_property
-    def cost(self) -> Cost:
-        return cost_of(self._record)
+    _record: object
 
     @property
-    def regions(self) -> tuple[Region, ...]:
-        layers = self._record.layers
-        return tuple(
-            Region(p.backend, tuple(layers[i].name for i in p.layers)) for p in self._record.parts
-        )
+    @abstractmethod
+    def cost(self) -> Cost:
+        """Predictions for one sample."""
 
+    @property
+    @abstractmethod
+    def regions(self) -> tuple[Region, ...]:
+        """The partition, in order."""
+
+    @property
+    @abstractmethod
+    def _ports(self) -> tuple[list[str], int]:
+        """The names of the inputs, and the number of outputs."""
+
+    @abstractmethod
     def report(self) -> str:
-        """For each layer: where it runs, its cost and its share of the error."""
-        return describe(self._record, self.cost)
+        """For each layer: where it runs, and what it costs."""
 
     def save(self, path: PathLike) -> None:
         container.write(path, "program", lambda: self._record)
 
-    def client(self) -> Client:
-        """A client with a new secret key. It holds none of the server's weights."""
-        return Client(self._ends)
-
+    @abstractmethod
     def run(
         self,
         *inputs: Any,
@@ -78,41 +64,19 @@ class Program:
         workdir: PathLike | None = None,
         cluster: object = None,
     ) -> Outputs:
-        """Encrypts, evaluates and decrypts. Without `client` it makes one, once, and keeps it.
+        """The real thing, for one sample or a batch."""
 
-        The other options are those of `evaluate`. Resuming from `workdir` takes the same client.
-        """
-        means = Means(threads, memory, workdir, cluster)
-        if client is None:
-            client = self._own_client = self._own_client or self.client()
-        elif not isinstance(client, Client):
-            raise InputError(f"client must be a hushnet.Client, not {type(client).__name__}.")
-        Keyed(client._record.program_id, "").require_program(self._record.program_id, "The client")
-        with out_of_memory("running the program"):
-            turns, single = to_turns(self._ends, inputs)
-            with self._server.admitted(
-                turns[0].shape[1], client._run_id(turns, single), means
-            ) as admission:
-                request, digest = self._stored_request(
-                    admission.folder, lambda: client._request(turns, single, means.threads)
-                )
-                reply = self._server.evaluate(
-                    request, digest, lambda: client._keys(means.threads), admission
-                )
-                return client._outputs(reply)
+    @abstractmethod
+    def simulate(self, *inputs: Any, seed: int | None = None) -> Outputs:
+        """In the clear, with any noise that a real run has."""
 
-    def _stored_request(
-        self, folder: RunFolder | None, make: Callable[[], RequestRecord]
-    ) -> tuple[RequestRecord, str]:
-        """Chunks belong to one encryption of the inputs, so a resumed run needs that same one."""
-        if folder is None:
-            return make(), ""
-        try:
-            opened = self._server.read_request(folder.request)
-        except (InputError, FormatError):
-            container.write(folder.request, "request", make)
-            opened = self._server.read_request(folder.request)
-        return opened.content, opened.digest
+    @abstractmethod
+    def reference(self, *inputs: Any) -> Outputs:
+        """In the clear, without noise."""
+
+    def client(self) -> Client:
+        """A client with a new secret key. It holds none of the server's weights."""
+        raise _in_the_clear()
 
     def evaluate(
         self,
@@ -124,67 +88,33 @@ class Program:
         workdir: PathLike | None = None,
         cluster: object = None,
     ) -> bytes:
-        """The server's part: a reply, from a request and evaluation keys, as bytes or paths.
+        """The server's part of an encrypted program."""
+        raise _in_the_clear()
 
-        threads: by default all cores; with a cluster, for each task, and by default 1.
-        memory: the most bytes that the run may add. By default, what is available.
-        workdir: a folder for ciphertexts. The run then needs less memory, and resumes if repeated.
-        cluster: a `dask.distributed` client, or a scheduler's address.
+    def generate(
+        self,
+        prompt: str,
+        *,
+        max_tokens: int = 256,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        seed: int | None = None,
+        system: str | None = None,
+        raw: bool = False,
+        threads: int | None = None,
+    ) -> Generation:
+        """Yields a language model's text, piece by piece.
+
+        temperature: 0 always takes the likeliest token.
+        top_p: draw from the likeliest tokens that together have this probability.
+        system: a system message for the chat template.
+        raw: continue the prompt as it is, without the chat template.
         """
-        with self._evaluated(request, keys, Means(threads, memory, workdir, cluster)) as reply:
-            return container.dump("reply", reply)
-
-    @contextmanager
-    def _evaluated(
-        self, request: container.Source, keys: container.Source, means: Means
-    ) -> Iterator[ReplyRecord]:
-        """The workdir keeps the result until the block has put it somewhere safe."""
-        with out_of_memory("evaluating"):
-            opened = self._server.read_request(request)
-            with self._server.admitted(
-                len(opened.content.inputs[0].bodies), opened.digest, means
-            ) as admission:
-                # Handing the keys over lets a mapped file go as soon as they are prepared.
-                checked = [self._server.read_keys(keys, opened.content)]
-                yield self._server.evaluate(opened.content, opened.digest, checked.pop, admission)
-
-    def simulate(self, *inputs: Any, seed: int | None = None) -> Outputs:
-        """In the clear and fast, with the noise and the wrap-around of a real run."""
-        if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
-            raise InputError(f"seed must be a whole number from 0 up, or None; it is {seed!r}.")
-        return self._in_the_clear(inputs, np.random.default_rng(seed))
-
-    def reference(self, *inputs: Any) -> Outputs:
-        """In the clear, without noise. With `exact=True`, a real run equals this."""
-        return self._in_the_clear(inputs, None)
-
-    def _in_the_clear(self, inputs: tuple[Any, ...], random: np.random.Generator | None) -> Outputs:
-        with out_of_memory("simulating"):
-            turns, single = to_turns(self._ends, inputs)
-            simulator = Simulator(self._record.plan, random)
-            outputs = to_outputs(self._ends, simulator.run(turns), single)
-        if wrapped := +simulator.wrapped:
-            warn(
-                f"{counted(wrapped.total(), 'sum')} left the calibrated range and wrapped around, "
-                f"as in a real run; the first in {self._record.layers[next(iter(wrapped))]}. If "
-                "the error is too large, compile with more calibration data like these inputs."
-            )
-        return outputs
+        raise InputError("This program is no language model. Use run, or hushnet.compile_llm.")
 
 
-def load(path: container.Source) -> Program:
-    """Reads what `Program.save` wrote."""
-    with out_of_memory("loading a program"):
-        opened = container.load("program", ProgramRecord, path, copy=True)
-        record, count = opened.content, len(opened.content.layers)
-        program = Program(record)
-        with opened.checking():
-            check_client(program._ends)
-            check_structure(record.plan, count)
-            check_noise(record.plan)
-            numbers = (number for part in record.parts for number in part.layers)
-            if len(record.error_shares) != count or not all(
-                0 <= number < count for number in numbers
-            ):
-                raise ValueError("its list of layers is malformed")
-    return program
+def _in_the_clear() -> InputError:
+    return InputError(
+        "This program runs in the clear, so it has no keys, requests or replies. Use run, or "
+        "compile the model for Encrypted()."
+    )

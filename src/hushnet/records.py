@@ -6,6 +6,7 @@ from hushnet.arrays import Array
 from hushnet.backends.tfhe.keys import SeededKeys, SeededTensor
 from hushnet.backends.tfhe.plan import Encoding, Plan
 from hushnet.errors import InputError
+from hushnet.ir.graph import input_name
 from hushnet.ir.problems import Origin
 from hushnet.ir.stored import StoredGraph
 
@@ -37,6 +38,11 @@ class ClientRecord:
     before: StoredGraph
     encoding: Encoding
     after: StoredGraph
+
+    @property
+    def ports(self) -> tuple[list[str], int]:
+        """The names of the inputs, and the number of outputs."""
+        return list(map(input_name, self.before.graph.inputs)), len(self.after.outputs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,9 +1,9 @@
 """A program, described as text."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from hushnet.costs import Cost
+from hushnet.costs import Cost, LayerCost
 from hushnet.ir.graph import Node, input_name
 from hushnet.ir.problems import printable
 from hushnet.records import ProgramRecord
@@ -23,6 +23,14 @@ def table(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
     ]
 
 
+def facts_table(facts: Mapping[str, str]) -> list[str]:
+    return [f"{name:<11}{printable(fact, most=2000)}" for name, fact in facts.items()]
+
+
+def layer_label(layer: LayerCost) -> str:
+    return f"{layer.name} ({layer.location})" if layer.location else layer.name
+
+
 def _signature(nodes: Iterable[Node]) -> str:
     return ", ".join(f"{printable(input_name(n))} {n.dtype}{list(n.shape)}".strip() for n in nodes)
 
@@ -33,7 +41,7 @@ def describe(record: ProgramRecord, cost: Cost) -> str:
     for layer in cost.layers:
         rows.append(
             (
-                f"{layer.name} ({layer.location})" if layer.location else layer.name,
+                layer_label(layer),
                 layer.op,
                 "client" if layer.backend == "reference" else f"server, {layer.backend}",
                 f"{layer.lookups:,}" if layer.lookups else "",
@@ -61,4 +69,4 @@ def describe(record: ProgramRecord, cost: Cost) -> str:
         f"reply {units.size(cost.reply_bytes)}",
         "Security": f"128 bits; TFHE with {plan.parameters}",
     }
-    return "\n".join([*table(rows, 3), "", *(f"{name:<11}{fact}" for name, fact in facts.items())])
+    return "\n".join([*table(rows, 3), "", *facts_table(facts)])

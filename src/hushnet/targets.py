@@ -1,5 +1,6 @@
 """Where a program is to run."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -43,3 +44,46 @@ class Encrypted:
                 raise InputError(
                     f"{name} must be above 0 and below 1, such as {example}; it is {value!r}."
                 )
+
+
+def _names(value: object, label: str, example: str) -> tuple[str, ...]:
+    names = (value,) if isinstance(value, str) else value
+    if not (isinstance(names, Collection) and names and all(isinstance(n, str) for n in names)):
+        raise InputError(f"{label} must be a list of names, such as {example}; it is {value!r}.")
+    return tuple(names)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """Run in the clear, on the user's own machine.
+
+    backends: names in order of preference, each with any options after a colon. "reference" always
+        comes last. None takes the faster of "native" and, where it is installed, "onnxruntime".
+    bits: None for float weights, or 8 or 4. Activations are then rounded to 8 bits as they come.
+    group_size: how many weights share a scale: a multiple of 32, up to 256.
+    only: for some back ends, the names or kinds of the only layers that they may take.
+    """
+
+    backends: Sequence[str] | None = None
+    bits: int | None = None
+    group_size: int = 32
+    only: Mapping[str, Sequence[str]] | None = None
+
+    def __post_init__(self) -> None:
+        if self.backends is not None:
+            object.__setattr__(self, "backends", _names(self.backends, "backends", '["native"]'))
+        if self.bits is not None and not (isinstance(self.bits, Integral) and self.bits in (4, 8)):
+            raise InputError(f"bits must be 4 or 8, or None for float; it is {self.bits!r}.")
+        if not (isinstance(self.group_size, Integral) and self.group_size in range(32, 257, 32)):
+            raise InputError(
+                f"group_size must be a multiple of 32, up to 256; it is {self.group_size!r}."
+            )
+        if self.only is not None:
+            listed = {name.partition(":")[0] for name in self.backends or ()} - {"reference"}
+            if not (isinstance(self.only, Mapping) and listed.issuperset(self.only)):
+                raise InputError(
+                    'only must map names from backends to layers, as in {"native": ["Conv2d"]}; '
+                    f"it is {self.only!r}."
+                )
+            only = {key: _names(x, f"only[{key!r}]", '["Conv2d"]') for key, x in self.only.items()}
+            object.__setattr__(self, "only", only)

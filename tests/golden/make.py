@@ -10,6 +10,7 @@ from torch import nn
 
 import hushnet
 from hushnet.backends.tfhe.parameters import Parameters
+from hushnet.encrypted_program import EncryptedProgram
 from hushnet.runtime.container import VERSION
 
 
@@ -49,7 +50,7 @@ def main():
 
     record = hushnet.compile(Model(), calibration, hushnet.Encrypted(bits=4))._record
     encoding = replace(record.plan.encoding, parameters=Parameters(2, 1, 2048, 15, 2, 4, 1))
-    toy = hushnet.Program(replace(record, plan=replace(record.plan, encoding=encoding)))
+    toy = EncryptedProgram(replace(record, plan=replace(record.plan, encoding=encoding)))
     write(toy, folder / "toy", calibration[:4], with_keys=True)
 
 

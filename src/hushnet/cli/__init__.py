@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from hushnet.cli import commands, demo
+from hushnet.cli import commands, compiling, demo, generating
 from hushnet.errors import Error
 
 app = typer.Typer(
@@ -19,13 +19,14 @@ app = typer.Typer(
 )
 for _command in (
     demo.demo,
-    commands.compile,
+    compiling.compile,
     commands.inspect,
     commands.run,
     commands.keygen,
     commands.encrypt,
     commands.evaluate,
     commands.decrypt,
+    generating.generate,
 ):
     app.command()(_command)
 
@@ -46,7 +47,7 @@ def _options(
         bool, typer.Option("--verbose", "-v", help="Log each step of a run.")
     ] = False,
 ) -> None:
-    """Runs a trained model on encrypted data. Start with `hushnet demo`."""
+    """Runs a trained model on encrypted data, or on this device. Start with `hushnet demo`."""
     if verbose:
         logging.basicConfig(format="%(asctime)s %(message)s")
         logging.getLogger("hushnet").setLevel(logging.DEBUG)

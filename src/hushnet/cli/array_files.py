@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hushnet.arrays import Array
-from hushnet.clear_ends import Outputs
+from hushnet.arrays import Array, Outputs
 from hushnet.errors import FormatError, InputError, ResourceError, counted, first_line
 from hushnet.ir.problems import printable
 from hushnet.runtime import units

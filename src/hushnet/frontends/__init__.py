@@ -15,7 +15,7 @@ from hushnet.runtime.inputs import to_dtype
 
 
 def import_model(
-    model: Any, calibration: Any, public: Mapping[str, Any] | None
+    model: Any, calibration: Any, public: Mapping[str, Any] | None, *, in_the_clear: bool = False
 ) -> tuple[Graph, list[Array]]:
     """The graph, and the calibration samples as its inputs."""
     # These are slow to import, and a server or a client never needs them.
@@ -38,7 +38,7 @@ def import_model(
             f"A {type(model).__name__} is not a model that hushnet reads. Pass a "
             "torch.nn.Module, an onnx.ModelProto, or the path of an ONNX file."
         )
-    graph = import_graph(original)
+    graph = import_graph(original, in_the_clear=in_the_clear)
     inputs = zip(samples.arrays, graph.inputs, strict=True)
     arrays = [to_dtype(array, node.dtype, "The calibration data") for array, node in inputs]
     check_against_original(graph, original, arrays)

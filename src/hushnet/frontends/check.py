@@ -37,27 +37,28 @@ def check_against_original(graph: Graph, original: Original, samples: Sequence[A
                 f"The model's own output {number} holds NaN or infinity on the calibration data. "
                 "Check its weights, and that the data is prepared as it was in training."
             )
-    differences = _differences(found, expected)
+    errors = differences(found, expected)
     allowed = np.full(len(found), _HALF_PRECISION_TOLERANCE if is_half else _TOLERANCE)
     # A value at a quantizer's edge can fall either way, and in a deep model that spreads. So the
     # graph may differ from the model as much as it does from itself, with such values nudged.
     for direction in (1, -1):
-        if (differences <= allowed).all():
+        if (errors <= allowed).all():
             return
-        allowed += 2 * _differences(evaluate(_nudged(graph, direction), chosen), found)
-    if not (differences <= allowed).all():
-        number = int(np.argmin(differences <= allowed))
-        raise _mismatch(f"output {number} is off by {differences[number]:.1%}")
+        allowed += 2 * differences(evaluate(_nudged(graph, direction), chosen), found)
+    if not (errors <= allowed).all():
+        number = int(np.argmin(errors <= allowed))
+        raise _mismatch(f"output {number} is off by {errors[number]:.1%}")
 
 
-def _differences(found: Sequence[Array], expected: Sequence[Array]) -> Array:
-    differences = []
+def differences(found: Sequence[Array], expected: Sequence[Array]) -> Array:
+    """For each output, the relative L2 error about its mean."""
+    errors = []
     for ours, theirs in zip(found, expected, strict=True):
         ours, theirs = ours.astype(float).ravel(), theirs.astype(float).ravel()
         centred = theirs - theirs.sum() / max(theirs.size, 1)
         scale = np.linalg.norm(centred) + 1e-2 * np.linalg.norm(theirs) + 1e-6
-        differences.append(np.linalg.norm(ours - theirs) / scale)
-    return np.array(differences)
+        errors.append(np.linalg.norm(ours - theirs) / scale)
+    return np.array(errors)
 
 
 def _nudged(graph: Graph, direction: int) -> Graph:

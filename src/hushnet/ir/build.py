@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hushnet.ir.composites import Composite, Ranking
 from hushnet.ir.graph import (
     Node,
     Operand,
@@ -139,6 +140,10 @@ def mean(x: Node, axes: Sequence[int]) -> Node:
 
 def softmax(x: Node, axis: int, *, log: bool = False) -> Node:
     return make(Softmax(axis_of(x, axis), log), x)
+
+
+def composite(op: Composite, *inputs: Node) -> Node:
+    return make(op, *inputs, dtype="int64" if isinstance(op, Ranking) else None)
 
 
 def along(x: Node, axis: int, rank: int) -> Node:

@@ -12,18 +12,22 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from hushnet.arrays import Array, Shape
+from hushnet.ir.composites import Composite
 from hushnet.ir.functions import PREDICATES
-from hushnet.ir.operators import Computation, Constant, Elementwise, Input, Operator, Reshape, Take
+from hushnet.ir.operators import Constant, Elementwise, Input, Primitive, Reshape, Take
 from hushnet.ir.problems import Origin, Unsupported
+from hushnet.ir.quantized import Quantized
 
 MOST_ELEMENTS = 2**28
-"""In one tensor of one sample."""
+"""In one computed tensor of one sample."""
 DTYPES = frozenset(
     ["bool", "float16", "float32", "float64"]
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
 UNKNOWN = Origin("the model", "")
 
+Computation: TypeAlias = Primitive | Composite | Quantized
+Operator: TypeAlias = Input | Constant | Computation
 Operand: TypeAlias = "Node | float | Array"
 
 
@@ -42,7 +46,8 @@ class Node:
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
             raise Unsupported(f"it uses the type {self.dtype}", "export the model in float32")
-        check_size(self.shape)
+        if self.secret:
+            check_size(self.shape)
 
     @property
     def secret(self) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hushnet.ir.graph import Node
-from hushnet.ir.operators import Conv, Elementwise, MatMul, Reduce, Softmax
+from hushnet.ir.operators import Concat, Conv, Elementwise, MatMul, Reduce, ScatterSum, View
 
 MASKED = -1e4
 """Added to a score before a softmax, anything this low removes it."""
@@ -26,4 +26,4 @@ def is_affine(node: Node) -> bool:
             return not secret[1]
         case Reduce(kind):
             return kind == "sum"
-    return not isinstance(node.op, Elementwise | Softmax)
+    return not node.inputs or isinstance(node.op, View | ScatterSum | Concat)

@@ -17,19 +17,19 @@ from hushnet.arrays import Array, Shape
 from hushnet.ir.functions import ARITY, FUNCTIONS
 
 
-def _require(holds: object, complaint: str) -> None:
+def require(holds: object, complaint: str) -> None:
     if not holds:
         raise ValueError(complaint)
 
 
-def _check_axis(axis: int, shape: Shape) -> None:
-    _require(0 <= axis < len(shape), f"shape {shape} has no axis {axis}")
+def check_axis(axis: int, shape: Shape) -> None:
+    require(0 <= axis < len(shape), f"shape {shape} has no axis {axis}")
 
 
 def _check_indices(indices: Array, size: int) -> None:
-    _require(indices.dtype.kind == "i", "its indices are not integers")
+    require(indices.dtype.kind == "i", "its indices are not integers")
     in_range = indices.size == 0 or 0 <= indices.min() <= indices.max() < size
-    _require(in_range, f"an index is outside an axis of length {size}")
+    require(in_range, f"an index is outside an axis of length {size}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Reshape:
 
     def infer(self, x: Shape) -> Shape:
         fits = min(self.shape, default=0) >= 0 and math.prod(x) == math.prod(self.shape)
-        _require(fits, f"shape {x} can't become {self.shape}")
+        require(fits, f"shape {x} can't become {self.shape}")
         return self.shape
 
     def apply(self, x: Array) -> Array:
@@ -62,7 +62,7 @@ class Transpose:
     axes: tuple[int, ...]
 
     def infer(self, x: Shape) -> Shape:
-        _require(sorted(self.axes) == [*range(len(x))], f"{self.axes} doesn't reorder shape {x}")
+        require(sorted(self.axes) == [*range(len(x))], f"{self.axes} doesn't reorder shape {x}")
         return tuple(x[axis] for axis in self.axes)
 
     def apply(self, x: Array) -> Array:
@@ -77,7 +77,7 @@ class Take:
     indices: Array
 
     def infer(self, x: Shape) -> Shape:
-        _check_axis(self.axis, x)
+        check_axis(self.axis, x)
         _check_indices(self.indices, x[self.axis])
         return (*x[: self.axis], *self.indices.shape, *x[self.axis + 1 :])
 
@@ -94,9 +94,9 @@ class ScatterSum:
     size: int
 
     def infer(self, x: Shape) -> Shape:
-        _check_axis(self.axis, x)
+        check_axis(self.axis, x)
         _check_indices(self.indices, self.size)
-        _require(self.indices.shape == (x[self.axis],), f"its indices don't fit shape {x}")
+        require(self.indices.shape == (x[self.axis],), f"its indices don't fit shape {x}")
         return (*x[: self.axis], self.size, *x[self.axis + 1 :])
 
     def apply(self, x: Array) -> Array:
@@ -110,11 +110,11 @@ class Concat:
     axis: int
 
     def infer(self, first: Shape, *others: Shape) -> Shape:
-        _check_axis(self.axis, first)
+        check_axis(self.axis, first)
         before, after = first[: self.axis], first[self.axis + 1 :]
         for shape in others:
             fits = shape == (*before, *shape[self.axis : self.axis + 1], *after)
-            _require(fits and len(shape) == len(first), f"shapes {first} and {shape} don't join")
+            require(fits and len(shape) == len(first), f"shapes {first} and {shape} don't join")
         return (*before, sum(shape[self.axis] for shape in (first, *others)), *after)
 
     def apply(self, *parts: Array) -> Array:
@@ -128,7 +128,7 @@ class MatMul:
     """Both sides have the same rank, of at least 2."""
 
     def infer(self, a: Shape, b: Shape) -> Shape:
-        _require(len(a) == len(b) >= 2 and a[-1] == b[-2], f"shapes {a} and {b} don't multiply")
+        require(len(a) == len(b) >= 2 and a[-1] == b[-2], f"shapes {a} and {b} don't multiply")
         return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
 
     def apply(self, a: Array, b: Array) -> Array:
@@ -150,12 +150,12 @@ class Conv:
     def infer(self, x: Shape, w: Shape) -> Shape:
         ranks = {len(x) - 2, len(w) - 2, len(self.strides), len(self.dilations), len(self.pads)}
         fits = len(ranks) == 1 and self.groups > 0 and x[1] == w[1] * self.groups
-        _require(fits and w[0] % self.groups == 0, f"weights {w} don't fit an input of shape {x}")
-        _require(min(self.strides + self.dilations) > 0, "a stride or dilation is not positive")
-        _require(min(map(min, self.pads)) >= 0, "its padding is negative")
+        require(fits and w[0] % self.groups == 0, f"weights {w} don't fit an input of shape {x}")
+        require(min(self.strides + self.dilations) > 0, "a stride or dilation is not positive")
+        require(min(map(min, self.pads)) >= 0, "its padding is negative")
         axes = zip(x[2:], w[2:], self.strides, self.dilations, self.pads, strict=True)
         sizes = [(n + sum(pad) - d * (k - 1) - 1) // s + 1 for n, k, s, d, pad in axes]
-        _require(min(sizes) > 0, f"its kernel is larger than the input, of shape {x}")
+        require(min(sizes) > 0, f"its kernel is larger than the input, of shape {x}")
         return (x[0], w[0], *sizes)
 
     def windows(self, kernel: Shape, out: Shape) -> Iterator[tuple[Any, Any]]:
@@ -184,9 +184,9 @@ class Reduce:
     axis: int
 
     def infer(self, x: Shape) -> Shape:
-        _check_axis(self.axis, x)
-        _require(self.kind in ("sum", "prod", "max", "argmax"), f"{self.kind} is no reduction")
-        _require(x[self.axis] > 0 or self.kind in ("sum", "prod"), "it reduces an empty axis")
+        check_axis(self.axis, x)
+        require(self.kind in ("sum", "prod", "max", "argmax"), f"{self.kind} is no reduction")
+        require(x[self.axis] > 0 or self.kind in ("sum", "prod"), "it reduces an empty axis")
         return (*x[: self.axis], 1, *x[self.axis + 1 :])
 
     def apply(self, x: Array) -> Array:
@@ -201,7 +201,7 @@ class Softmax:
     log: bool
 
     def infer(self, x: Shape) -> Shape:
-        _check_axis(self.axis, x)
+        check_axis(self.axis, x)
         return x
 
     def apply(self, x: Array) -> Array:
@@ -215,8 +215,8 @@ class Elementwise:
     function: str
 
     def infer(self, *inputs: Shape) -> Shape:
-        _require(ARITY.get(self.function) == len(inputs), f"{self.function} has the wrong inputs")
-        _require(len(set(map(len, inputs))) == 1, "its inputs differ in rank")
+        require(ARITY.get(self.function) == len(inputs), f"{self.function} has the wrong inputs")
+        require(len(set(map(len, inputs))) == 1, "its inputs differ in rank")
         return np.broadcast_shapes(*inputs)
 
     def apply(self, *inputs: Array) -> Array:
@@ -224,5 +224,4 @@ class Elementwise:
 
 
 View: TypeAlias = Reshape | Transpose | Take
-Computation: TypeAlias = View | ScatterSum | Concat | MatMul | Conv | Reduce | Softmax | Elementwise
-Operator: TypeAlias = Input | Constant | Computation
+Primitive: TypeAlias = View | ScatterSum | Concat | MatMul | Conv | Reduce | Softmax | Elementwise

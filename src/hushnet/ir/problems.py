@@ -9,9 +9,9 @@ from hushnet.errors import ModelError, counted
 _MOST_LISTED = 30
 
 
-def printable(text: str) -> str:
+def printable(text: str, most: int = 200) -> str:
     """Names reach terminals, where control characters would act."""
-    return "".join(c if c.isprintable() else "?" for c in text[:200])
+    return "".join(c if c.isprintable() else "?" for c in text[:most])
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,10 @@ class Origin:
     location: str = ""
     """The file and line, where they are known."""
 
+    def matches(self, pattern: str) -> bool:
+        """Whether that is its kind, its name, or the name of a module that holds it."""
+        return pattern in (self.op, self.name) or self.name.startswith(f"{pattern}.")
+
     def __str__(self) -> str:
         details = ", ".join(map(printable, filter(None, (self.location, self.op))))
         return f"{printable(self.name)} ({details})" if details else printable(self.name)
@@ -34,15 +38,14 @@ class Unsupported(Exception):
 
     def __init__(self, cause: str, fix: str = "") -> None:
         super().__init__(cause)
-        self.fix = fix or (
-            "compute this part outside the model, before encrypting or after decrypting"
-        )
+        self.fix = fix or "compute this part outside the model, before it or after it"
 
 
 class Problems:
     """Collects problems, so that the user gets them all in one message."""
 
-    def __init__(self) -> None:
+    def __init__(self, place: str = "on encrypted data") -> None:
+        self._place = place
         self._found: dict[Origin, Unsupported] = {}
 
     def add(self, origin: Origin, problem: Unsupported) -> None:
@@ -58,7 +61,7 @@ class Problems:
     def raise_if_any(self) -> None:
         if not self._found:
             return
-        lines = [f"{counted(len(self._found), 'layer')} can't run on encrypted data."]
+        lines = [f"{counted(len(self._found), 'layer')} can't run {self._place}."]
         for origin, problem in list(self._found.items())[:_MOST_LISTED]:
             lines += [f"  {origin}: {problem}.", f"  Try: {problem.fix}."]
         if len(self._found) > _MOST_LISTED:

@@ -1,17 +1,22 @@
 """Runs a graph in the clear, with NumPy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from hushnet.arrays import Array
+from hushnet.ir.composites import CachedAttention
 from hushnet.ir.graph import Graph, Node, compute
 from hushnet.ir.operators import Constant, Input
 
 _ELEMENTS_AT_ONCE = 2**22
 
 
-def trace(graph: Graph, inputs: Sequence[Array]) -> Iterator[tuple[Node, Array]]:
+def trace(
+    graph: Graph,
+    inputs: Sequence[Array],
+    adjust: Callable[[Node, list[Array]], list[Array]] = lambda _, operands: operands,
+) -> Iterator[tuple[Node, Array]]:
     """Each node with its value, which is dropped after its last use."""
     given = dict(zip(graph.inputs, inputs, strict=True))
     last_use = {source: node for node in graph.nodes for source in node.inputs}
@@ -22,11 +27,18 @@ def trace(graph: Graph, inputs: Sequence[Array]) -> Iterator[tuple[Node, Array]]
         elif isinstance(node.op, Constant):
             values[node] = node.op.value[None]
         else:
-            values[node] = compute(node.op, (values[x] for x in node.inputs), node.dtype)
+            values[node] = compute(
+                node.op, adjust(node, [values[x] for x in node.inputs]), node.dtype
+            )
         yield node, values[node]
         for source in set(node.inputs):
             if last_use[source] is node:
                 del values[source]
+
+
+def is_sequential(graph: Graph) -> bool:
+    """Whether its samples are the tokens of one sequence, rather than independent."""
+    return any(isinstance(node.op, CachedAttention) for node in graph.nodes)
 
 
 def sample_groups(samples: int, elements_each: int) -> list[slice]:
@@ -40,7 +52,7 @@ def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     samples = len(inputs[0]) if inputs else 1
     results = {node: np.empty((samples, *node.shape), node.dtype) for node in graph.outputs}
     largest = max((node.size for node in graph.nodes if node.secret), default=1)
-    for group in sample_groups(samples, largest):
+    for group in [slice(samples)] if is_sequential(graph) else sample_groups(samples, largest):
         for node, value in trace(graph, [x[group] for x in inputs]):
             if node in results:
                 results[node][group] = value

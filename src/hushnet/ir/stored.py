@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hushnet.arrays import Shape
-from hushnet.ir.graph import UNKNOWN, Graph, Node
-from hushnet.ir.operators import Operator
+from hushnet.ir.graph import UNKNOWN, Graph, Node, Operator
 from hushnet.ir.problems import Unsupported
 from hushnet.ir.verify import verify
 

@@ -1,7 +1,7 @@
 """Checks that a graph is well formed: after each pass, and when one is read from a file."""
 
 from hushnet.ir.graph import Graph, Node
-from hushnet.ir.operators import Concat, Constant, Conv, Elementwise, Input, MatMul
+from hushnet.ir.operators import Constant, Elementwise, Input
 
 
 def verify(graph: Graph) -> Graph:
@@ -24,11 +24,13 @@ def _verify_node(node: Node, graph: Graph) -> None:
     elif isinstance(op, Constant):
         sound = (op.value.shape, op.value.dtype.name, ()) == (node.shape, node.dtype, node.inputs)
     else:
-        arity = 2 if isinstance(op, MatMul | Conv) else 1
+        try:
+            shape = op.infer(*(source.shape for source in node.inputs))
+        except TypeError:  # The wrong number of inputs.
+            shape = None
         sound = (
             bool(secrets)
-            and (len(node.inputs) == arity or isinstance(op, Concat | Elementwise))
-            and op.infer(*(source.shape for source in node.inputs)) == node.shape
+            and shape == node.shape
             and (not isinstance(op, Elementwise) or all(x.shape == node.shape for x in secrets))
         )
     if not sound:

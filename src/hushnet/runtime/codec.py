@@ -9,11 +9,13 @@ import math
 import types
 import typing
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from hushnet.arrays import Array
+
+T = TypeVar("T")
 
 
 def encode(value: object, arrays: dict[str, Array]) -> Any:
@@ -31,6 +33,14 @@ def encode(value: object, arrays: dict[str, Array]) -> Any:
 
 
 _hints = functools.cache(typing.get_type_hints)
+
+
+def copied(record: T) -> T:
+    """With arrays of its own."""
+    arrays: dict[str, Array] = {}
+    data = encode(record, arrays)
+    result: T = decode(type(record), data, {name: array.copy() for name, array in arrays.items()})
+    return result
 
 
 def decode(kind: Any, data: Any, arrays: Mapping[str, Array]) -> Any:

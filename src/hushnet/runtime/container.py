@@ -7,6 +7,7 @@ import mmap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import UnionType
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -76,12 +77,13 @@ def _pieces(kind: str, content: object) -> list[bytes | memoryview]:
     tensors, names, offset = _tensors(content), {np.dtype(v): k for k, v in _DTYPES.items()}, 0
     metadata = {"format": "hushnet", "version": str(VERSION), "kind": kind}
     header: dict[str, Any] = {"__metadata__": metadata | {"sha256": _digest(kind, tensors)}}
-    ordered = sorted(tensors.items(), key=lambda item: -item[1].itemsize)  # Keeps each one aligned.
+    # This keeps each one aligned, and those that fill whole cache lines aligned to those.
+    ordered = sorted(tensors.items(), key=lambda item: (item[1].nbytes % 64 > 0, -item[1].itemsize))
     for name, tensor in ordered:
         span = [offset, offset := offset + tensor.nbytes]
         header[name] = {"dtype": names[tensor.dtype], "shape": tensor.shape, "data_offsets": span}
     text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
+    text += b" " * (-(len(text) + 8) % 64)
     return [len(text).to_bytes(8, "little"), text, *(t.reshape(-1).data for _, t in ordered)]
 
 
@@ -95,7 +97,9 @@ def write(path: PathLike, kind: str, make: Callable[[], object], *, secret: bool
         file.writelines(_pieces(kind, make()))
 
 
-def load(kind: str, schema: type[T], source: Source, *, copy: bool = False) -> Opened[T]:
+def load(
+    kind: str, schema: type[T] | UnionType, source: Source, *, copy: bool = False
+) -> Opened[T]:
     """Arrays are views of the source, unless `copy` frees them from a file that may change."""
     if isinstance(source, bytes | bytearray | memoryview):
         name = f"The data given as the {kind}"

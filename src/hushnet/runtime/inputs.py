@@ -40,8 +40,8 @@ def _without_tensors(value: Any) -> Any:
 
 
 def require_finite(array: Array, label: str, fix: str) -> None:
-    bad = ~np.isfinite(array)
-    if bad.any():
+    if not np.isfinite(array).all():
+        bad = ~np.isfinite(array)
         index = np.unravel_index(bad.argmax(), array.shape)
         found = "NaN" if np.isnan(array[index]) else "infinity"
         raise InputError(
@@ -51,6 +51,9 @@ def require_finite(array: Array, label: str, fix: str) -> None:
 
 
 def to_dtype(array: Array, dtype: str, label: str) -> Array:
+    """Of an array from `to_array`."""
+    if array.dtype == dtype:
+        return array
     with np.errstate(all="ignore"):
         converted = array.astype(dtype, copy=False)
     if not (np.isfinite(converted) if converted.dtype.kind == "f" else converted == array).all():

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from hushnet.arrays import Array
-from hushnet.clear_ends import Outputs
+from hushnet.arrays import Outputs
 from hushnet.client import Client
 from hushnet.errors import InputError, counted, warn
 from hushnet.ir.graph import Node
-from hushnet.program import Program
+from hushnet.encrypted_program import EncryptedProgram
 from hushnet.records import SecretKeyRecord
 from hushnet.runtime.inputs import to_array
 
@@ -64,7 +64,7 @@ def _unlisted(arrays: Sequence[Array]) -> Outputs:
 class QuantizedModule:
     """`program` is the hushnet program inside."""
 
-    def __init__(self, program: Program, calibration: Sequence[Array]) -> None:
+    def __init__(self, program: EncryptedProgram, calibration: Sequence[Array]) -> None:
         self.program, ends = program, program._ends
         with warnings.catch_warnings(action="ignore"):
             outputs = _listed(program.reference(*(x[:2] for x in calibration)))

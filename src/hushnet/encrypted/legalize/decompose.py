@@ -1,6 +1,5 @@
 """Spells operations on several secret values as sums, functions of one value, and products."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,6 +11,7 @@ from hushnet.ir.graph import Graph, Node, broadcast, constant, elementwise, make
 from hushnet.ir.linearity import MASKED, is_affine
 from hushnet.ir.operators import Conv, Elementwise, MatMul, Reduce, Reshape, Softmax
 from hushnet.ir.problems import Unsupported
+from hushnet.passes.expand import conv_as_product
 from hushnet.passes.rewrite import rewrite
 
 
@@ -34,7 +34,9 @@ def decompose(graph: Graph) -> Graph:
             case MatMul():
                 result = _matmul(*x)
             case Conv():
-                result = _conv(node.op, x[0], x[1], node)
+                result = conv_as_product(
+                    node.op, x[0], x[1], _matmul if x[0].secret else build.matmul
+                )
         return typed(result, node.dtype)
 
     return rewrite(graph, replacement)
@@ -162,18 +164,3 @@ def _unmasked(x: Node) -> tuple[Node, Array]:
 def _matmul(a: Node, b: Node) -> Node:
     products = build.unsqueeze(a, [-1]) * build.unsqueeze(b, [-3])
     return build.squeeze(build.reduce("sum", products, [-2]), [-2])
-
-
-def _conv(op: Conv, x: Node, weights: Node, result: Node) -> Node:
-    """With secret weights, a convolution is a product of matrices."""
-    for axis, (before, after) in enumerate(op.pads, 2):
-        x = build.pad(x, axis, before, after)
-    places = np.arange(math.prod(x.shape[2:])).reshape(x.shape[2:])
-    cells = [
-        places[window].ravel() for _, window in op.windows(weights.shape[2:], result.shape[2:])
-    ]
-    columns = build.take(reshape(x, (*x.shape[:2], -1)), 2, np.stack(cells))
-    grouped = reshape(columns, (x.shape[0], op.groups, -1, len(cells[0])))
-    rows = reshape(weights, (1, op.groups, -1, grouped.shape[2]))
-    product = _matmul(rows, grouped) if grouped.secret else build.matmul(rows, grouped)
-    return reshape(product, result.shape)

@@ -16,7 +16,7 @@ from hushnet.ir.verify import verify
 OLDEST_OPSET = 7
 
 
-def import_graph(original: Original) -> Graph:
+def import_graph(original: Original, *, in_the_clear: bool = False) -> Graph:
     model = original.model
     try:
         InlinePass(criteria=lambda function: function.name not in HANDLERS)(model)
@@ -28,7 +28,7 @@ def import_graph(original: Original) -> Graph:
         raise ModelError(
             f"The model has ONNX opset {opset}. Export it with {OLDEST_OPSET} or later."
         )
-    walk, inputs = _Walk(opset, original), []
+    walk, inputs = _Walk(opset, original, in_the_clear), []
     by_name = {value.name: value for value in model.graph.inputs}
     for spec in original.inputs:
         with walk.problems.at(origin := Origin(spec.name, "Input")):
@@ -60,10 +60,11 @@ class _Unknown(Exception):
 
 
 class _Walk:
-    def __init__(self, opset: int, original: Original) -> None:
-        self.context = opset, original.exported_batch, original.model.producer_name == "pytorch"
+    def __init__(self, opset: int, original: Original, in_the_clear: bool) -> None:
+        from_pytorch = original.model.producer_name == "pytorch"
+        self.context = opset, original.exported_batch, from_pytorch, in_the_clear
         self.known: dict[onnx_ir.Value, Known] = {}
-        self.problems = Problems()
+        self.problems = Problems("on the device") if in_the_clear else Problems()
 
     def resolve(self, value: onnx_ir.Value) -> Known:
         if value not in self.known:

@@ -6,8 +6,11 @@ from typing import Any, TypeAlias
 
 import onnx_ir
 
+from hushnet.ir import build
+from hushnet.ir.composites import Composite
 from hushnet.ir.graph import Node
 from hushnet.ir.problems import Unsupported
+from hushnet.passes.expand import expansion
 
 _REQUIRED = object()
 
@@ -29,6 +32,8 @@ class Site:
     opset: int
     exported_batch: int = 1
     from_pytorch: bool = False
+    in_the_clear: bool = False
+    """Composites then stay whole, and indices may be computed."""
     read: set[str] = field(default_factory=set)
     """The attributes that the handler has seen. Any other one would be silently ignored."""
 
@@ -72,6 +77,9 @@ class Site:
         """Numbers that are an attribute in older opsets, and a constant input in newer ones."""
         node = self.optional(index)
         return self.attribute(name, default) if node is None else node.value.tolist()
+
+    def composite(self, op: Composite, *inputs: Node) -> Node:
+        return build.composite(op, *inputs) if self.in_the_clear else expansion(op, *inputs)
 
     def wants(self, output: int) -> bool:
         outputs = self.node.outputs

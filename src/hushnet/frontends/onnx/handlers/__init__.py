@@ -33,9 +33,9 @@ _OTHER_DOMAINS = {
 _CAUSES = {
     op_type: cause
     for op_types, cause in (
-        (("TopK", "NonMaxSuppression"), "its result's positions depend on secret values"),
+        (("NonMaxSuppression",), "its result's positions depend on secret values"),
         (("Unique",), "its result's size depends on secret values"),
-        (("Loop", "Scan"), "an encrypted program can't loop"),
+        (("Loop", "Scan"), "a compiled program can't loop"),
         (("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform"), "it is random"),
         (("RandomNormalLike", "RandomUniformLike"), "it is random"),
     )

@@ -1,4 +1,4 @@
-"""Gathers and scatters. Their indices are public, but for an embedding's."""
+"""Gathers and scatters. On encrypted data their indices are public, but for an embedding's."""
 
 import math
 from collections.abc import Callable
@@ -8,8 +8,10 @@ import numpy as np
 from hushnet.arrays import Array, Shape
 from hushnet.frontends.onnx.site import Site, handles
 from hushnet.ir import build
+from hushnet.ir.composites import Gather, Ranking
 from hushnet.ir.graph import Node, check_size, constant, elementwise, make, reshape
 from hushnet.ir.operators import ScatterSum
+from hushnet.passes.expand import one_hot
 
 
 def _from_start(indices: Array, size: int | Array) -> Array:
@@ -18,27 +20,32 @@ def _from_start(indices: Array, size: int | Array) -> Array:
     return np.where(indices < 0, indices + size, indices).astype(np.int64)
 
 
-def _one_hot(indices: Node, depth: int) -> Node:
-    """On a new last axis. Negative indices count from the end."""
-    column = build.unsqueeze(build.cast(indices, "int64"), [-1])
-    return elementwise("equal", build.where(column < 0, column + depth, column), np.arange(depth))
-
-
 @handles("Gather")
 def _gather(site: Site) -> Node:
     table, indices = site[0], site[1]
     axis = build.axis_of(table, site.attribute("axis", 0))
-    if table.secret or not indices.secret or not table.is_float:
+    if not indices.secret:
         return build.take(table, axis, indices.value)
-    # An embedding. A token outside the table becomes NaN, which the client refuses to encrypt.
-    depth, flat = table.shape[axis], reshape(indices, [-1])
-    known = build.unsqueeze(elementwise("and", flat < depth, flat > -depth - 1), [-1])
-    marks = build.cast(_one_hot(flat, depth), table.dtype)
-    marks = marks + build.where(known, constant(0, table.dtype), np.nan)
-    rows = build.matmul(marks, reshape(build.move_axis(table, axis, 0), (depth, -1)))
-    before, after = table.shape[:axis], table.shape[axis + 1 :]
-    picked = build.move_axis(reshape(rows, (flat.size, *before, *after)), 0, axis)
-    return reshape(picked, (*before, *indices.shape, *after))
+    return site.composite(Gather(axis), table, indices)
+
+
+def _along_axis(x: Node, indices: Node, axis: int) -> Node:
+    """As `numpy.take_along_axis`, for computed indices. One that is out of range stays so."""
+    places: list[Array | int] = [*np.indices(indices.shape, sparse=True)]
+    places[axis], length, indices = 0, x.shape[axis], build.cast(indices, "int64")
+    steps = build.where(indices < 0, indices + length, indices) * math.prod(x.shape[axis + 1 :])
+    flat = steps + np.asarray(np.ravel_multi_index(tuple(places), x.shape))
+    is_inside = elementwise("and", indices < length, indices > -length - 1)
+    return make(Gather(0), reshape(x, [-1]), build.where(is_inside, flat, x.size))
+
+
+@handles("TopK")
+def _top_k(site: Site) -> list[Node]:
+    site.ignore("sorted")
+    x, axis = site[0], build.axis_of(site[0], site.attribute("axis", -1))
+    count = int(np.ravel(site.setting(1, "k"))[0])
+    indices = site.composite(Ranking(axis, count, bool(site.attribute("largest", 1))), x)
+    return [_along_axis(x, indices, axis), indices]
 
 
 @handles("OneHot")
@@ -46,7 +53,7 @@ def _one_hot_node(site: Site) -> Node:
     off, on = (constant(value) for value in site[2].value)
     check_size([depth := int(site[1].value.item())])
     return build.move_axis(
-        build.where(_one_hot(site[0], depth), on, off), -1, site.attribute("axis", -1)
+        build.where(one_hot(site[0], depth), on, off), -1, site.attribute("axis", -1)
     )
 
 
@@ -77,6 +84,8 @@ def _elements(shape: Shape, indices: Array, axis: int) -> tuple[Array, bool]:
 @handles("GatherElements")
 def _gather_elements(site: Site) -> Node:
     x, axis = site[0], build.axis_of(site[0], site.attribute("axis", 0))
+    if site.in_the_clear and site[1].secret:
+        return _along_axis(x, site[1], axis)
     places, are_slices = _elements(x.shape, site[1].value, axis)
     return build.take(x, axis, places) if are_slices else build.take(reshape(x, [-1]), 0, places)
 

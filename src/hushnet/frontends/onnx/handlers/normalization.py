@@ -1,12 +1,10 @@
 """Normalization layers."""
 
-from collections.abc import Sequence
-
-import numpy as np
-
 from hushnet.frontends.onnx.site import Site, handles
 from hushnet.ir import build
+from hushnet.ir.composites import LocalNorm, Normalize
 from hushnet.ir.graph import Node, elementwise, reshape
+from hushnet.passes.expand import standardize
 
 
 @handles("BatchNormalization")
@@ -23,17 +21,9 @@ def _batch_normalization(site: Site) -> Node:
     return x * factor + (bias - mean * factor)
 
 
-def _inverse_root(square: Node, site: Site) -> Node:
-    return 1 / elementwise("sqrt", square + float(site.attribute("epsilon", 1e-5)))
-
-
-def _standardize(site: Site, x: Node, axes: Sequence[int]) -> tuple[Node, Node, Node]:
-    """The result, the mean, and the inverse of the deviation."""
+def _from_axis(site: Site, x: Node, axis: int, *, centred: bool = True) -> Normalize:
     site.ignore("stash_type")
-    wide = build.widened(x)
-    centred = wide - (mean := build.mean(wide, axes))
-    factor = _inverse_root(build.mean(centred * centred, axes), site)
-    return build.cast(centred * factor, x.dtype), mean, factor
+    return Normalize(build.axis_of(x, axis), centred, float(site.attribute("epsilon", 1e-5)))
 
 
 def _per_channel(site: Site, x: Node) -> Node:
@@ -42,36 +32,31 @@ def _per_channel(site: Site, x: Node) -> Node:
 
 @handles("InstanceNormalization")
 def _instance_normalization(site: Site) -> Node:
-    return _per_channel(site, _standardize(site, site[0], range(2, site[0].rank))[0])
+    return _per_channel(site, site.composite(_from_axis(site, site[0], 2), site[0]))
 
 
 @handles("GroupNormalization")
 def _group_normalization(site: Site) -> Node:
     x, groups = site[0], site.attribute("num_groups")
     grouped = reshape(x, (x.shape[0], groups, -1, *x.shape[2:]))
-    result = _standardize(site, grouped, range(2, grouped.rank))[0]
+    result = site.composite(_from_axis(site, grouped, 2), grouped)
     if site.opset < 21:  # The scale and the bias were per group.
         return reshape(_per_channel(site, result), x.shape)
     return _per_channel(site, reshape(result, x.shape))
 
 
-def _last_axes(site: Site) -> range:
-    return range(build.axis_of(site[0], site.attribute("axis", -1)), site[0].rank)
-
-
 @handles("LayerNormalization")
 def _layer_normalization(site: Site) -> list[Node]:
-    result, mean, factor = _standardize(site, site[0], _last_axes(site))
-    bias = site.optional(2)
-    return [result * site[1] + bias if bias else result * site[1], mean, factor]
+    op, bias = _from_axis(site, site[0], site.attribute("axis", -1)), site.optional(2)
+    wants_more = site.wants(1) or site.wants(2)
+    result, *more = standardize(op, site[0]) if wants_more else [site.composite(op, site[0])]
+    return [result * site[1] + bias if bias else result * site[1], *more]
 
 
 @handles("RMSNormalization")
 def _rms_normalization(site: Site) -> Node:
-    site.ignore("stash_type")
-    x = build.widened(site[0])
-    result = x * _inverse_root(build.mean(x * x, _last_axes(site)), site)
-    return build.cast(result, site[1].dtype) * site[1]
+    op = _from_axis(site, site[0], site.attribute("axis", -1), centred=False)
+    return build.cast(site.composite(op, build.widened(site[0])), site[1].dtype) * site[1]
 
 
 @handles("MeanVarianceNormalization")
@@ -96,9 +81,6 @@ def _lp_normalization(site: Site) -> Node:
 
 @handles("LRN")
 def _local_response_normalization(site: Site) -> Node:
-    x, size = build.widened(site[0]), site.attribute("size")
-    squares = build.pad(x * x, 1, (size - 1) // 2, size // 2)
-    windows = build.take(squares, 1, np.arange(x.shape[1])[:, None] + np.arange(size))
-    mean = build.squeeze(build.mean(windows, [2]), [2])
-    base = mean * site.attribute("alpha", 1e-4) + site.attribute("bias", 1.0)
-    return build.cast(x * elementwise("pow", base, -site.attribute("beta", 0.75)), site[0].dtype)
+    settings = (("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0))
+    op = LocalNorm(site.attribute("size"), *(float(site.attribute(*pair)) for pair in settings))
+    return site.composite(op, site[0])

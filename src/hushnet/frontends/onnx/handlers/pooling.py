@@ -1,94 +1,73 @@
-"""Pooling, one axis at a time: overlapping windows then share their partial maxima."""
+"""Pooling."""
 
-import numpy as np
+import math
+from dataclasses import replace
 
-from hushnet.arrays import Array
 from hushnet.frontends.onnx.handlers.windows import Window, read_windows
 from hushnet.frontends.onnx.site import Site, handles
 from hushnet.ir import build
-from hushnet.ir.graph import Node, constant, elementwise
+from hushnet.ir.composites import Pool
+from hushnet.ir.graph import Node, elementwise
 from hushnet.ir.problems import Unsupported
 
 
-def _cells(site: Site, length: int, window: Window) -> Array:
-    """[window, cell]: indices into an axis, which stray outside it where it is padded."""
-    before, after = window.pads
+def _pads(site: Site, length: int, window: Window) -> tuple[int, int]:
+    """With `ceil_mode` the last window may overhang, but must start before the input ends."""
+    (before, after), stride = window.pads, window.stride
+    if not site.attribute("ceil_mode", 0):
+        return before, after
     room = length + before + after - window.span
-    count = (
-        -(-room // window.stride) if site.attribute("ceil_mode", 0) else room // window.stride
-    ) + 1
-    starts = np.arange(count) * window.stride - before
-    if site.attribute("ceil_mode", 0):
-        starts = starts[starts < length]
-    if not len(starts):
-        raise ValueError(f"its window is larger than the input, of shape {site[0].shape}")
-    return starts[:, None] + np.arange(window.kernel) * window.dilation
+    last_start = min(-(-room // stride), (length + before - 1) // stride) * stride
+    needed = max(last_start, 0) + window.span - length - before
+    return before, after if needed <= after < needed + stride or last_start < 0 else max(needed, 0)
 
 
-def _pool(kind: str, x: Node, axis: int, cells: Array) -> Node:
-    return build.squeeze(build.reduce(kind, build.take(x, axis, cells), [axis + 1]), [axis + 1])
-
-
-def _counted(site: Site, cells: Array, length: int, window: Window) -> Array:
-    if not site.attribute("count_include_pad", 0):
-        return (cells >= 0) & (cells < length)
-    counted = cells < length + window.pads[1]
-    if site.opset >= 22 and not site.from_pytorch and not counted.all():
-        raise Unsupported(
-            "its last window overhangs the padding, and ONNX's own tests and ONNX Runtime disagree "
-            "on the divisor",
-            "count_include_pad=0, or padding in place of ceil_mode",
-        )
-    return counted
-
-
-def _window_sums(site: Site, x: Node, *, average: bool) -> Node:
-    for axis, window in enumerate(read_windows(site, site.attribute("kernel_shape")), 2):
-        length = x.shape[axis]
-        cells = _cells(site, length, window)
-        inside = (cells >= 0) & (cells < length)
-        padded = x if inside.all() else build.pad(x, axis, 0, 1)
-        x = _pool("sum", padded, axis, np.where(inside, cells, length))
-        if average:
-            counts = _counted(site, cells, length, window).sum(1)
-            x = x / build.along(constant(counts, x.dtype), axis, x.rank)
-    return x
+def _pool(site: Site, kind: str) -> tuple[Pool, tuple[tuple[int, int], ...]]:
+    """Also the padding as the model states it."""
+    windows = read_windows(site, site.attribute("kernel_shape"))
+    kernel, strides, dilations, stated = zip(
+        *((w.kernel, w.stride, w.dilation, w.pads) for w in windows), strict=True
+    )
+    pads = tuple(_pads(site, *pair) for pair in zip(site[0].shape[2:], windows, strict=True))
+    return Pool(kind, kernel, strides, dilations, pads, ((0, 0),) * len(pads)), stated
 
 
 @handles("AveragePool")
 def _average_pool(site: Site) -> Node:
-    return _window_sums(site, site[0], average=True)
+    pool, stated = _pool(site, "mean")
+    if site.attribute("count_include_pad", 0):
+        counted = tuple(map(min, pool.pads, stated))
+        if site.opset >= 22 and not site.from_pytorch and counted != pool.pads:
+            raise Unsupported(
+                "its last window overhangs the padding, and ONNX's own tests and ONNX Runtime "
+                "disagree on the divisor",
+                "count_include_pad=0, or padding in place of ceil_mode",
+            )
+        pool = replace(pool, counted=counted)
+    return site.composite(pool, site[0])
 
 
 @handles("MaxPool")
 def _max_pool(site: Site) -> Node:
     site.ignore("storage_order")
-    x = site[0]
-    for axis, window in enumerate(read_windows(site, site.attribute("kernel_shape")), 2):
-        cells = _cells(site, x.shape[axis], window)
-        inside = (cells >= 0) & (cells < x.shape[axis])
-        if not inside.any(1).all():
-            raise ValueError("a window lies wholly in the padding")
-        # Repeating a real cell in place of padding leaves the maximum as it is.
-        real = np.take_along_axis(cells, inside.argmax(1)[:, None], 1)
-        x = _pool("max", x, axis, np.where(inside, cells, real))
-    return x
+    x, pool = site[0], _pool(site, "max")[0]
+    if not all(pool.divisors(x.shape, axis).all() for axis in range(2, x.rank)):
+        raise ValueError("a window lies wholly in the padding")
+    return site.composite(pool, x)
 
 
 @handles("LpPool", "GlobalLpPool")
 def _lp_pool(site: Site) -> Node:
     p = site.attribute("p", 2)
     powers = elementwise("pow", elementwise("abs", site[0]), p)
-    if site.node.op_type == "LpPool":
-        return elementwise("pow", _window_sums(site, powers, average=False), 1 / p)
-    return elementwise("pow", build.reduce("sum", powers, range(2, powers.rank)), 1 / p)
+    if site.node.op_type == "GlobalLpPool":
+        return elementwise("pow", build.reduce("sum", powers, range(2, powers.rank)), 1 / p)
+    pool = _pool(site, "mean")[0]
+    means = site.composite(replace(pool, counted=pool.pads), powers)
+    return elementwise("pow", means * math.prod(pool.kernel), 1 / p)
 
 
-@handles("GlobalAveragePool")
-def _global_average_pool(site: Site) -> Node:
-    return build.mean(site[0], range(2, site[0].rank))
-
-
-@handles("GlobalMaxPool")
-def _global_max_pool(site: Site) -> Node:
-    return build.reduce("max", site[0], range(2, site[0].rank))
+@handles("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(site: Site) -> Node:
+    kind = "max" if site.node.op_type == "GlobalMaxPool" else "mean"
+    return site.composite(Pool.over_all(kind, site[0].shape), site[0])

@@ -6,6 +6,7 @@ import numpy as np
 
 from hushnet.frontends.onnx.site import Site, handles
 from hushnet.ir import build
+from hushnet.ir.composites import Pool
 from hushnet.ir.graph import Node, check_size, constant, elementwise
 
 
@@ -48,7 +49,11 @@ def _reduce(site: Site) -> Node:
     x, keep = site[0], site.attribute("keepdims", 1)
     everything = [] if site.attribute("noop_with_empty_axes", 0) else range(x.rank)
     axes = np.ravel(site.setting(1, "axes", [])).tolist() or everything
-    result = build.cast(_REDUCTIONS[site.node.op_type](build.widened(x), axes), x.dtype)
+    is_spatial = x.rank > 3 and sorted(build.axis_of(x, a) for a in axes) == [*range(2, x.rank)]
+    if site.node.op_type == "ReduceMean" and is_spatial and x.dtype == "float32" and x.size:
+        result = site.composite(Pool.over_all("mean", x.shape), x)
+    else:
+        result = build.cast(_REDUCTIONS[site.node.op_type](build.widened(x), axes), x.dtype)
     return result if keep else build.squeeze(result, axes)
 
 

@@ -1,0 +1,17 @@
+//! Runs programs in the clear. Python decides everything; this crate checks a plan and runs it.
+
+pub mod acl;
+pub mod container;
+mod dtype;
+mod error;
+pub mod native;
+mod payload;
+mod pool;
+pub mod program;
+mod region;
+pub mod sampler;
+pub mod simd;
+
+pub use dtype::DType;
+pub use error::{Error, Result};
+pub use region::Region;

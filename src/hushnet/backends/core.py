@@ -1,0 +1,54 @@
+"""What the back ends that run in the Rust core share: the payload's layout, and the runner."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hushnet import _core
+from hushnet.arrays import CACHE_LINE, Array, aligned_bytes
+from hushnet.backends.contract import SequenceRunner
+from hushnet.runtime.resources import available_memory
+
+
+def _as_bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+class Payload:
+    """A length, that much JSON, and then the weights, each on a cache line of its own."""
+
+    def __init__(self) -> None:
+        self._arrays: list[tuple[int, Array]] = []
+        self._size = 0
+
+    def add(self, array: Array) -> int:
+        """Returns its offset in bytes among the weights."""
+        self._arrays.append((start := self._size, array))
+        self._size += array.nbytes + -array.nbytes % CACHE_LINE
+        return start
+
+    def finish(self, plan: dict[str, Any]) -> memoryview:
+        text = json.dumps(plan, separators=(",", ":"), allow_nan=False).encode()
+        text += b" " * (-(len(text) + 8) % CACHE_LINE)
+        whole = aligned_bytes(8 + len(text) + self._size)
+        head, weights = np.split(whole, [8 + len(text)])
+        head[:] = np.frombuffer(len(text).to_bytes(8, "little") + text, np.uint8)
+        while self._arrays:  # Each is let go once it is copied.
+            start, array = self._arrays.pop()
+            weights[start : start + array.nbytes] = _as_bytes(array)
+        return whole.data
+
+
+class CoreRunner(SequenceRunner):
+    def __init__(self, backend: str, payload: memoryview, threads: int) -> None:
+        self._payload = np.frombuffer(payload, np.uint8)
+        self._region = _core.Region(backend, self._payload, threads, available_memory())
+        self._outputs = self._region.ports()[1]
+
+    def at(self, position: int, inputs: Sequence[Array], wants_outputs: bool) -> Sequence[Array]:
+        samples, ports = len(inputs[0]), self._outputs if wants_outputs else []
+        outputs = [np.empty(samples * size, np.uint8) for _, size in ports]
+        self._region.run(self._payload, list(map(_as_bytes, inputs)), outputs, samples, position)
+        return [y.view(dtype) for y, (dtype, _) in zip(outputs, ports, strict=True)]

@@ -1,0 +1,125 @@
+"""`hushnet compile`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hushnet import compiler
+from hushnet.cli import options
+from hushnet.cli.array_files import read_arrays
+from hushnet.cli.commands import announce
+from hushnet.errors import InputError
+from hushnet.targets import Device, Encrypted
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _refuse(settings: dict[str, Any], reason: str) -> None:
+    if settings:
+        raise InputError(f"--{min(settings).replace('_', '-')} {reason}.")
+
+
+def _parse_bits(text: str | None, default: int | None) -> int | None:
+    if text is not None and text.lower() != "float" and not re.fullmatch("[0-9]{1,2}", text):
+        raise InputError(f"--bits takes a whole number, or float; it is {text!r}.")
+    return default if text is None else int(text) if text.isdigit() else None
+
+
+def compile(
+    model: Annotated[
+        str, typer.Argument(help="An ONNX file; or a language model's folder or Hugging Face name.")
+    ],
+    calibration: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="For ONNX: typical inputs, as for `run`. The first axis counts samples."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default, the model's name with .hush.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(help="encrypted, the default for ONNX; or device.")
+    ] = None,
+    bits: Annotated[
+        str | None,
+        typer.Option(
+            help="Encrypted: by default the fewest that meet --max-error. Device: 4, 8 or float; "
+            "by default 4 for a language model, and otherwise float."
+        ),
+    ] = None,
+    scheme: Annotated[str | None, typer.Option(help="tfhe or auto.")] = None,
+    max_error: Annotated[
+        float | None, typer.Option(help="Relative L2 error against the model; 0.03 by default.")
+    ] = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Give the same result, bit for bit, on every run.")
+    ] = False,
+    failure_probability: Annotated[
+        str | None, typer.Option(help="With --exact, of each lookup; 2^-128 by default.")
+    ] = None,
+    backend: Annotated[
+        list[str] | None,
+        typer.Option(help="A back end for the device. Repeat it, in order of preference."),
+    ] = None,
+    group_size: Annotated[
+        int | None, typer.Option(help="The device's weights that share a scale; 32 by default.")
+    ] = None,
+    context: Annotated[
+        int | None, typer.Option(help="The most tokens in a language model's sequence.")
+    ] = None,
+    public: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=FILE", help="Fix an input now, in the clear. May be repeated."),
+    ] = None,
+) -> None:
+    """Compile an ONNX model or a language model into a program."""
+    path = Path(model)
+    is_onnx = path.suffix.lower() == ".onnx" or (bool(calibration) and not path.is_dir())
+    target = (target or ("encrypted" if is_onnx and not backend else "device")).lower()
+    encrypted = _given(scheme=scheme, max_error=max_error, exact=exact or None)
+    if failure_probability is not None:
+        encrypted["failure_probability"] = options.parse_probability(failure_probability)
+    chosen: Encrypted | Device
+    if target == "encrypted" and is_onnx:
+        _refuse(_given(backend=backend or None, group_size=group_size), "needs --target device")
+        chosen = Encrypted(bits=_parse_bits(bits, None), **encrypted)
+    elif target == "device":
+        _refuse(encrypted, "is for encrypted programs, and this one is for the device")
+        width = _parse_bits(bits, None if is_onnx else 4)
+        chosen = Device(backends=backend or None, bits=width, **_given(group_size=group_size))
+    else:
+        known = "encrypted or device" if is_onnx else "device for a language model"
+        raise InputError(f"--target must be {known}; it is {target!r}.")
+    if is_onnx:
+        _refuse(_given(context=context), "is for language models")
+        output = output or path.with_suffix(".hush")
+        samples, fixed = _read_inputs(path, calibration or [], public or [], output)
+        program = compiler.compile(path, samples, chosen, public=fixed)
+    else:
+        if calibration or public:
+            raise InputError("A language model takes no calibration data, and no --public.")
+        name = path.stem if path.is_file() else path.resolve().name
+        options.check_destination(output := output or Path(f"{name}.hush"), path)
+        program = compiler.compile_llm(model, chosen, context=context)  # type: ignore[arg-type]
+    program.save(output)
+    print(program.report())
+    announce(output)
+
+
+def _read_inputs(
+    model: Path, calibration: list[str], public: list[str], output: Path
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    from hushnet.frontends.onnx.model import input_names  # ONNX is slow to import.
+
+    if not all("=" in pair for pair in public):
+        raise InputError("--public takes NAME=FILE, as in --public edge_index=edges.npy.")
+    files = dict(pair.split("=", 1) for pair in public)
+    fixed = {name: read_arrays([file], [name])[0] for name, file in files.items()}
+    samples = read_arrays(calibration, input_names(model, fixed))
+    options.check_destination(output, model, *calibration, *files.values())
+    return tuple(samples), fixed

@@ -1,0 +1,1 @@
+"""Programs that run in the clear, region by region, on the back ends of a partition."""

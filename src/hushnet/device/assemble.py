@@ -1,0 +1,129 @@
+"""Partitions a graph, has each back end compile its regions, and wires them together."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushnet.backends.contract import Backend
+from hushnet.backends.registry import find
+from hushnet.device.records import DeviceRecord, LayerRecord, Port, RegionRecord
+from hushnet.errors import Error, InputError, ModelError, first_line
+from hushnet.ir.graph import Graph, Node, input_name
+from hushnet.ir.operators import Reshape
+from hushnet.ir.problems import Origin
+from hushnet.ir.quantized import Quantized
+from hushnet.passes.partition import Part, Partition, partition
+from hushnet.passes.quantize import weights_of
+from hushnet.targets import Device
+
+
+@dataclass
+class Choice:
+    """A back end as the user asked for it."""
+
+    backend: Backend
+    name: str
+    options: str
+    only: Sequence[str] | None
+
+    @classmethod
+    def of(cls, request: str, target: Device) -> "Choice":
+        name, _, options = request.partition(":")
+        return cls(find(request), name, options, (target.only or {}).get(name))
+
+    def check(self, node: Node) -> str | None:
+        if self.only is not None and not any(map(node.origin.matches, self.only)):
+            return "only= doesn't name it"
+        return self.backend.check(node)
+
+    def seconds(self, node: Node) -> float:
+        return self.backend.seconds(node)
+
+
+def assemble(
+    graph: Graph, choices: Sequence[Choice], target: Device, higher_precision: Mapping[Origin, str]
+) -> DeviceRecord:
+    for pattern in (pattern for choice in choices for pattern in choice.only or ()):
+        if not any(layer.matches(pattern) for layer in graph.layers()):
+            kinds = ", ".join(sorted({layer.op for layer in graph.layers()}))
+            raise InputError(
+                f"only= names {pattern!r}, which is no layer's name or kind ({kinds})."
+            )
+    divided = partition(graph, choices, lambda _, choice: choice.only is not None)
+    layers = _layers(divided, higher_precision)
+    numbers = {layer.origin: number for number, layer in enumerate(layers)}
+    constants = [*dict.fromkeys(node for node in graph.outputs if not node.secret)]
+    defined = [*graph.inputs, *constants, *(y for part in divided.parts for y in part.outputs)]
+    slots = {node: slot for slot, node in enumerate(defined)}
+
+    def ports(nodes: Iterable[Node]) -> tuple[Port, ...]:
+        return tuple(
+            Port(input_name(x), slots[_defining(x, slots)], x.shape, x.dtype) for x in nodes
+        )
+
+    regions = []
+    for part in divided.parts:
+        payload, memory = _compiled(part)
+        own = tuple(dict.fromkeys(numbers[n.origin] for n in part.nodes if n.origin in numbers))
+        names = part.place.name, part.place.options
+        regions.append(
+            RegionRecord(*names, ports(part.inputs), ports(part.outputs), payload, memory, own)
+        )
+    return DeviceRecord(
+        ports(graph.inputs),
+        tuple(node.value for node in constants),
+        tuple(regions),
+        ports(graph.outputs),
+        layers,
+        bits=target.bits and int(target.bits),
+        group_size=int(target.group_size),
+        trial=None,
+        text=None,
+    )
+
+
+def _defining(node: Node, slots: Mapping[Node, int]) -> Node:
+    while node not in slots:  # It is a reshape that is in no region.
+        node = node.inputs[0]
+    return node
+
+
+def _compiled(part: Part[Choice]) -> tuple[np.ndarray, int]:
+    try:
+        compiled = part.place.backend.compile(part.graph())
+        return np.frombuffer(compiled.payload, np.uint8), int(compiled.memory_bytes)
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        raise ModelError(
+            f"The back end {part.place.name!r} failed on the region from {part.nodes[0].origin} "
+            f"on: {first_line(error)}. Report it to its authors, and use another meanwhile."
+        ) from error
+
+
+def _precision(node: Node) -> str:
+    if isinstance(node.op, Quantized):
+        return f"{node.op.format.bits} bits"
+    return node.dtype if weights_of(node) else ""
+
+
+def _layers(
+    divided: Partition[Choice], higher_precision: Mapping[Origin, str]
+) -> tuple[LayerRecord, ...]:
+    placed = [(node, part.place) for part in divided.parts for node in part.nodes]
+    members: dict[Origin, list[tuple[Node, Choice]]] = defaultdict(list)
+    for node, choice in sorted(placed, key=lambda pair: pair[0].serial):
+        if not (isinstance(node.op, Reshape) and node.origin.op in ("Input", "")):
+            members[node.origin].append((node, choice))
+    return tuple(
+        LayerRecord(
+            origin,
+            sum(choice.seconds(node) for node, choice in own),
+            ", ".join(dict.fromkeys(filter(None, (_precision(node) for node, _ in own)))),
+            higher_precision.get(origin, ""),
+            tuple(dict.fromkeys(pair for node, _ in own for pair in divided.refusals[node])),
+        )
+        for origin, own in members.items()
+    )

@@ -1,0 +1,130 @@
+"""What a device program costs, as numbers and as text."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from hushnet.costs import Cost, LayerCost
+from hushnet.device.records import DeviceRecord, Port
+from hushnet.errors import counted
+from hushnet.ir.problems import printable
+from hushnet.report import facts_table, layer_label, table
+from hushnet.runtime import units
+
+_NO_GAIN = 0.97
+
+
+def cost_of(record: DeviceRecord) -> Cost:
+    estimate = sum(layer.seconds for layer in record.layers)
+    seconds = record.trial.seconds if record.trial else estimate
+    backends: dict[int, dict[str, None]] = defaultdict(dict)
+    for region in record.regions:
+        for number in region.layers:
+            backends[number][region.backend] = None
+    layers = tuple(
+        LayerCost(
+            name=layer.origin.name,
+            op=layer.origin.op,
+            location=layer.origin.location,
+            backend=", ".join(backends[number]),
+            lookups=0,
+            seconds=seconds * layer.seconds / (estimate or 1),
+            stored_bytes=0,
+            error_share=0,
+        )
+        for number, layer in enumerate(record.layers)
+    )
+    return Cost(
+        seconds=seconds,
+        peak_bytes=sum(region.payload.size + region.memory_bytes for region in record.regions),
+        needs_workdir=False,
+        disk_bytes=0,
+        key_bytes=0,
+        request_bytes=0,
+        reply_bytes=0,
+        lookups=0,
+        layers=layers,
+    )
+
+
+def _signature(ports: Iterable[Port]) -> str:
+    return ", ".join(f"{port.name} {port.dtype}{list(port.shape)}".strip() for port in ports)
+
+
+def _by_reason(title: str, pairs: Iterable[tuple[str, str]]) -> list[str]:
+    """Of (reason, layer)."""
+    grouped: dict[str, list[str]] = defaultdict(list)
+    for reason, layer in pairs:
+        grouped[printable(reason)].append(printable(layer))
+    lines = [f"  {', '.join(layers)}: {reason}" for reason, layers in grouped.items()]
+    return [title, *lines, ""] if lines else []
+
+
+def _regions(record: DeviceRecord) -> list[str]:
+    rows: list[Sequence[str]] = [("Region", "Runs on", "Layers", "Inputs", "Outputs", "Size")]
+    for number, region in enumerate(record.regions, 1):
+        names = [record.layers[i].origin.name for i in region.layers]
+        span = (
+            f"{len(names)}, from {names[0]} to {names[-1]}" if len(names) > 2 else ", ".join(names)
+        )
+        place = f"{region.backend}:{region.options}".rstrip(":")
+        counts = map(str, (len(region.inputs), len(region.outputs)))
+        rows.append((str(number), place, span, *counts, units.size(region.payload.size)))
+    return table(rows, 3)
+
+
+def _facts(record: DeviceRecord, cost: Cost) -> dict[str, str]:
+    facts = {"Inputs": _signature(record.inputs), "Outputs": _signature(record.outputs)}
+    facts["Precision"] = "float"
+    if record.bits:
+        facts["Precision"] = (
+            f"{record.bits}-bit weights in groups of {record.group_size}, 8-bit activations"
+        )
+    time = f"{units.duration(cost.seconds)} a {'token' if record.text else 'sample'} on one core"
+    if trial := record.trial:
+        facts["Error"] = f"{trial.error:.2%} against the model, on calibration samples"
+        facts["Time"] = f"{time}, measured when compiled ({trial.processor})"
+        if trial.float_seconds:
+            verdict = "is" if trial.seconds < _NO_GAIN * trial.float_seconds else "is not"
+            facts["Speed"] = (
+                f"int{record.bits} {verdict} faster than float on that CPU, where float took "
+                f"{units.duration(trial.float_seconds)}"
+            )
+    else:
+        facts["Time"] = f"roughly {time}, estimated"
+    weights = sum(region.payload.size for region in record.regions)
+    facts["Memory"] = (
+        f"{units.size(weights)} of weights, and {units.size(cost.peak_bytes - weights)} more"
+    )
+    if record.text:
+        facts["Memory"] += " when the context is full"
+        template = "a chat template" if record.text.chat else "no chat template"
+        facts["Text"] = f"a context of {counted(record.text.context, 'token')}, and {template}"
+    return facts
+
+
+def describe(record: DeviceRecord, cost: Cost) -> str:
+    rows = [("Layer", "Kind", "Runs on", "Weights", "Time")]
+    for layer, own in zip(record.layers, cost.layers, strict=True):
+        time = units.duration(own.seconds) if own.seconds >= 5e-6 else ""
+        rows.append((layer_label(own), own.op, own.backend, layer.weights, time))
+    refused = (
+        (f"by {backend}, as {reason}", layer.origin.name)
+        for layer in record.layers
+        for backend, reason in layer.refusals
+    )
+    higher = (
+        (f"{layer.weights}, as {layer.higher_precision}", layer.origin.name)
+        for layer in record.layers
+        if layer.higher_precision
+    )
+    return "\n".join(
+        [
+            *table(rows, 4),
+            "",
+            *_regions(record),
+            "",
+            *_by_reason("Refused", refused),
+            *_by_reason("Left at a higher precision", higher),
+            *facts_table(_facts(record, cost)),
+        ]
+    )

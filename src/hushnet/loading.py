@@ -1,0 +1,24 @@
+"""Reads a program of any target."""
+
+from hushnet.device.program import DeviceProgram
+from hushnet.device.records import DeviceRecord, check_record
+from hushnet.encrypted_program import EncryptedProgram
+from hushnet.program import Program
+from hushnet.records import ProgramRecord
+from hushnet.runtime import codec, container
+from hushnet.runtime.resources import out_of_memory
+
+
+def load(path: container.Source) -> Program:
+    """Reads what `Program.save` wrote."""
+    with out_of_memory("loading a program"):
+        opened: container.Opened[ProgramRecord | DeviceRecord]
+        opened = container.load("program", ProgramRecord | DeviceRecord, path)
+        with opened.checking():
+            if isinstance(opened.content, DeviceRecord):
+                check_record(opened.content)
+                return DeviceProgram(opened.content, name=opened.name)
+            # A copy, as a long run must not depend on a file that may be overwritten.
+            program = EncryptedProgram(codec.copied(opened.content))
+            program._check()
+            return program

@@ -1,0 +1,98 @@
+"""Gives a graph's dense layers, convolutions and embeddings weights of 4 or 8 bits."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from hushnet.arrays import Array
+from hushnet.ir.composites import Gather
+from hushnet.ir.graph import Graph, Node, constant, make
+from hushnet.ir.operators import Conv, MatMul
+from hushnet.ir.problems import Origin
+from hushnet.ir.quantized import Format, Quantized, QuantizedConv, QuantizedDense, QuantizedRows
+from hushnet.ir.reference import trace
+from hushnet.passes.rewrite import rewrite
+from hushnet.passes.scales import round_weights
+
+_FEWEST_CHANNELS = 8
+_MOST_ERROR = {4: 0.25, 8: 0.02}
+
+
+class Refused(Exception):
+    """Says why a layer keeps its float weights."""
+
+
+def weights_of(node: Node) -> Node | None:
+    """The fixed float weights of a dense layer, a convolution or an embedding."""
+    if not isinstance(node.op, Conv | MatMul | Gather) or not node.is_float:
+        return None
+    return next((x for x in node.inputs if x.is_float and not x.secret), None)
+
+
+def stored(weights: Array, format: Format, importance: Array | None = None) -> tuple[Node, Node]:
+    """The codes and the scales, as constants."""
+    rounded = round_weights(weights, format, importance)
+    if not rounded.error <= _MOST_ERROR[format.bits]:
+        raise Refused("its weights are too large or too small for float16 scales")
+    return constant(rounded.codes, is_weight=True), constant(rounded.scales, is_weight=True)
+
+
+def importances(graph: Graph, samples: Sequence[Array]) -> dict[Node, Array]:
+    """For each layer with weights, the mean square of each of its input channels."""
+    consumers, found = graph.consumers(), dict[Node, Array]()
+    for number in range(len(samples[0])):
+        for node, value in trace(graph, [array[number : number + 1] for array in samples]):
+            for user in consumers[node]:
+                if node.secret and node.size and node is user.inputs[0] and weights_of(user):
+                    last = np.moveaxis(value, 2, -1) if isinstance(user.op, Conv) else value
+                    squares = np.square(last.reshape(-1, last.shape[-1]), dtype=float).mean(0)
+                    found[user] = found.get(user, 0) + np.nan_to_num(squares, posinf=0)
+    return found
+
+
+def _planned(node: Node, weights: Array, format: Format) -> tuple[Quantized, Array]:
+    """The operator, and the weights with their inputs last."""
+    if node.dtype != "float32" or not node.size or not weights.size:
+        raise Refused(f"it computes in {node.dtype}" if node.size else "it is empty")
+    match node.op:
+        case Gather(0) if weights.ndim == 2 and node.inputs[1].secret:
+            return QuantizedRows(format), weights
+        case Conv(groups=1) if node.inputs[0].secret:
+            if weights.shape[1] < _FEWEST_CHANNELS:
+                raise Refused(f"it has under {_FEWEST_CHANNELS} input channels, so it would grow")
+            return QuantizedConv(format, node.op), np.moveaxis(weights, 1, -1)
+        case Conv() if node.inputs[0].secret:
+            raise Refused("it has groups")
+        case MatMul() if node.inputs[0].secret and set(weights.shape[:-2]) <= {1}:
+            return QuantizedDense(format), weights.reshape(weights.shape[-2:]).T
+    raise Refused("its weights are not one matrix that its input's rows meet")
+
+
+def quantize(
+    graph: Graph,
+    format: Format,
+    importance: Mapping[Node, Array],
+    refusal: Callable[[Node], str | None],
+) -> tuple[Graph, dict[Origin, str]]:
+    """Also says why each other layer stays in float. `refusal` speaks for the back ends."""
+    left: dict[Origin, str] = {}
+    shared: dict[tuple[Node, type], tuple[Node, Node]] = {}
+
+    def replacement(node: Node, inputs: Sequence[Node]) -> Node | None:
+        if not (weights := weights_of(node)):
+            return None
+        try:
+            op, arranged = _planned(node, weights.value, format)
+            if (weights, type(op)) not in shared:
+                shared[weights, type(op)] = stored(arranged, format, importance.get(node))
+            x = next(source for source in inputs if source.secret)
+            result = make(op, x, *shared[weights, type(op)], dtype=node.dtype)
+            result.origin = node.origin
+            if reason := refusal(result):
+                raise Refused(reason)
+        except Refused as refused:
+            left[node.origin] = str(refused)
+            return None
+        return result
+
+    return rewrite(graph, replacement), left

@@ -1,0 +1,35 @@
+"""A rough time for each node, which needs no run: enough to weigh a partition and rank layers."""
+
+import math
+
+import numpy as np
+
+from hushnet.ir.graph import Node
+from hushnet.ir.operators import Conv, MatMul, Reshape
+from hushnet.ir.quantized import QuantizedConv, QuantizedDense
+
+_PRODUCTS_PER_SECOND = 4e10
+_BYTES_PER_SECOND = 2e10
+
+
+def size_in_bytes(node: Node) -> int:
+    return node.size * np.dtype(node.dtype).itemsize
+
+
+def moving_seconds(count: int) -> float:
+    """To read or write so many bytes."""
+    return count / _BYTES_PER_SECOND
+
+
+def seconds(node: Node) -> float:
+    """For one sample, on one core of a laptop, with good kernels."""
+    if isinstance(node.op, Reshape) or not node.inputs:
+        return 0
+    moved, depth = size_in_bytes(node), 0
+    if isinstance(node.op, MatMul):
+        depth = node.inputs[0].shape[-1]
+    elif isinstance(node.op, Conv | QuantizedConv | QuantizedDense):
+        depth = math.prod(node.inputs[1].shape[1:])
+    # A table is only sampled, and a layer's weights are all read.
+    moved += sum(size_in_bytes(x) for x in node.inputs if x.secret or depth)
+    return max(node.size * depth / _PRODUCTS_PER_SECOND, moving_seconds(moved))

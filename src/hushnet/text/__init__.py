@@ -1,0 +1,1 @@
+"""Between a language model's tokens and the user's text."""
