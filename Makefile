@@ -4,17 +4,37 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(PATH):$(HOME)/.cargo/bin
 DEVELOP := VIRTUAL_ENV="$(abspath $(VENV))" "$(BIN)/maturin" develop --release
 
-.PHONY: demo test test-all lint benchmark install install-dev environment
+ARM ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hushnet/arm
+FUZZ_SECONDS ?= 300
+
+.PHONY: demo runner test test-all test-arm fuzz lint benchmark install install-dev environment
 
 demo: install
 	"$(BIN)/hushnet" demo
 
-test: install-dev
+runner:
+	cargo build --release --locked --package hushnet-run
+
+test: install-dev runner
 	cargo test --release --locked --package hushnet-fhe
-	"$(BIN)/pytest" -m "not system and not slow" --numprocesses 2 --dist loadfile
+	cargo test --release --locked --package hushnet-device --package hushnet-run
+	"$(BIN)/pytest" -m "not system and not slow and not arm" --numprocesses 2 --dist loadfile
 
 test-all: test
 	"$(BIN)/pytest" -m system
+
+test-arm: install-dev
+	scripts/build_arm.sh "$(ARM)"
+	HUSHNET_ARM="$(ARM)" "$(BIN)/pytest" -m arm --numprocesses 2
+
+# The variable lets a stable compiler use the address sanitizer.
+fuzz: install
+	@command -v cargo-fuzz >/dev/null || cargo install --locked cargo-fuzz
+	"$(BIN)/python" scripts/fuzz_corpus.py
+	cd crates/device && for target in file plan npy; do \
+		RUSTC_BOOTSTRAP=1 cargo fuzz run --debug-assertions $$target -- \
+			-max_total_time=$(FUZZ_SECONDS) -malloc_limit_mb=256 || exit 1; \
+	done
 
 lint: install-dev
 	"$(BIN)/ruff" check
@@ -22,11 +42,16 @@ lint: install-dev
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 	cargo fmt --check
+	cargo fmt --check --manifest-path crates/device/fuzz/Cargo.toml
+	cargo clippy --locked --manifest-path crates/device/fuzz/Cargo.toml -- -D warnings
 	PYO3_PYTHON="$(BIN)/python" cargo clippy --locked --all-targets -- -D warnings
 	PYO3_PYTHON="$(BIN)/python" cargo clippy --locked --no-default-features -- -D warnings
 
 benchmark: install-dev
 	"$(BIN)/python" benchmarks/against_concrete_ml.py
+	"$(BIN)/python" benchmarks/device.py
+	"$(BIN)/python" benchmarks/language_model.py
+	"$(BIN)/python" benchmarks/dense_4_bit.py
 
 install: environment
 	$(DEVELOP)

@@ -11,39 +11,30 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import venv
 import warnings
 from pathlib import Path
 
 import numpy as np
 import workloads
-from common import header, machine, relative_error, row, seconds
+from common import PEER_SCRIPTS, header, machine, peer_environment, relative_error, row, seconds
 
 import hushnet
 from hushnet.runtime import units
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "hushnet"
 PEER_SAMPLES = {"tuned": 3, "default": 1, "exact": 1}
 
 
 def peer_python() -> Path | None:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         return None
-    folder = CACHE / "peers" / "concrete-ml"
-    python = folder / "bin" / "python"
-    if not python.exists():
-        venv.create(folder, with_pip=True)
-    subprocess.run(
-        [python, "-m", "pip", "install", "-q", "concrete-ml==1.9.0", "requests"], check=True
-    )
-    return python
+    return peer_environment("concrete-ml", "concrete-ml==1.9.0", "requests")
 
 
 def run_peer(python: Path, name: str, work: workloads.Trained, setting: str) -> dict:
     with tempfile.TemporaryDirectory() as folder:
         weights, result = Path(folder, "weights.npz"), Path(folder, "result.npz")
         np.savez(weights, **{key: w.numpy() for key, w in work.model.state_dict().items()})
-        script = Path(__file__).resolve().parent / "peers" / "concrete_ml.py"
+        script = PEER_SCRIPTS / "concrete_ml.py"
         core = max(os.sched_getaffinity(0))
         subprocess.run(
             [python, script, name, setting, str(PEER_SAMPLES[setting]), weights, result],

@@ -3,12 +3,27 @@
 import os
 import platform
 import statistics
+import subprocess
 import time
+import venv
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "hushnet"
+PEER_SCRIPTS = Path(__file__).resolve().parent / "peers"
+
+
+def peer_environment(name: str, *requirements: str, **variables: str) -> Path:
+    """The Python of an environment that has these packages. It is made once."""
+    python = CACHE / "peers" / name / "bin" / "python"
+    if not python.exists():
+        venv.create(python.parents[1], with_pip=True)
+    command = [python, "-m", "pip", "install", "-q", "--disable-pip-version-check", *requirements]
+    subprocess.run(command, env=os.environ | variables, check=True)
+    return python
 
 
 def relative_error(found: np.ndarray, expected: np.ndarray) -> float:

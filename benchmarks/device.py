@@ -50,7 +50,9 @@ def main() -> None:
         programs = {key: hushnet.compile(model, samples[:2], t) for key, t in TARGETS.items()}
         for threads in (1, 2):
             calls = {"plain": plain(model, threads, x)}
-            calls |= {key: lambda p=p, t=threads: p.run(x, threads=t) for key, p in programs.items()}
+            calls |= {
+                key: lambda p=p, t=threads: p.run(x, threads=t) for key, p in programs.items()
+            }
             times = shortest_times(calls)
             peer = times.pop("plain")
             cells = (f"{1e3 * time:.1f} ms ({time / peer:.2f}x)" for time in times.values())

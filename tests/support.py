@@ -1,15 +1,21 @@
 """Small models, and ways to run them, that several tests share."""
 
+import functools
 import itertools
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import torch
+import workloads
 from common import relative_error
 from onnx import TensorProto, helper, numpy_helper
 from torch import nn
+
+import hushnet
 
 COMMAND = [sys.executable, "-m", "hushnet"]
 
@@ -19,6 +25,53 @@ def hushnet_command(*arguments, cwd, succeeds=True):
     assert (done.returncode == 0) == succeeds, done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+@functools.cache
+def runner_path():
+    root = Path(__file__).parents[1]
+    command = ["cargo", "build", "--quiet", "--release", "--locked", "--package", "hushnet-run"]
+    subprocess.run(command, cwd=root, check=True)
+    return Path(os.environ.get("CARGO_TARGET_DIR", root / "target")) / "release" / "hushnet-run"
+
+
+def runner_command(*arguments, cwd=None, succeeds=True, runner=None, **options):
+    """`runner` is the start of a command that stands in for this machine's runner."""
+    command = [*(runner or [runner_path()]), *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, **options)
+    assert done.returncode in ((0,) if succeeds else (1, 2)), done.stderr
+    assert "panicked" not in done.stderr
+    return done
+
+
+def through_runner(program, inputs, folder, *options, runner=None):
+    program.save(folder / "program.hush")
+    for number, x in enumerate(inputs):
+        np.save(folder / f"x{number}.npy", x)
+    sources = [f"x{number}.npy" for number in range(len(inputs))]
+    results = [f"y{number}.npy" for number in range(program._ports[1])]
+    outputs = [word for name in results for word in ("-o", name)]
+    runner_command("program.hush", *sources, *outputs, *options, cwd=folder, runner=runner)
+    return [np.load(folder / name) for name in results]
+
+
+def on(*backends, **options):
+    return hushnet.Device(backends=backends, **options)
+
+
+def assert_close(found, expected, tolerance=1e-4):
+    """As a share of the largest expected magnitude."""
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * abs(expected).max())
+
+
+def zoo_case(name):
+    """The model with its logits as a second output, since its softmax may saturate."""
+    model, x = workloads.zoo_model(name), normal(3, 3, 224, 224)
+    logits = next(node.input[0] for node in model.graph.node if node.op_type == "Softmax")
+    model.graph.output.append(helper.make_tensor_value_info(logits, TensorProto.FLOAT, None))
+    source = next(node.input[0] for node in model.graph.node if node.op_type == "Conv")
+    return model, x[:2], x[2:], run_onnx(model, **{source: x[2:]})
 
 
 def normal(*shape, seed=0):

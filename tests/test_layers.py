@@ -5,7 +5,7 @@ import pytest
 import torch
 from common import relative_error
 from layer_cases import CASES
-from support import Apply, assert_agrees_with_simulation, normal, run_torch
+from support import Apply, assert_agrees_with_simulation, assert_close, normal, on, run_torch
 from torch import nn
 
 import hushnet
@@ -19,6 +19,14 @@ def test_simulation_matches_with_few_lookups(name):
     program, x = hushnet.compile(model, normal(1000, *shape)), normal(300, *shape, seed=2)
     assert program.cost.lookups == lookups
     assert relative_error(program.simulate(x, seed=0), run_torch(model, x)) < 0.05
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_native_back_end_runs_it_whole(name):
+    model, shape, _ = CASES[name]()
+    program, x = hushnet.compile(model, normal(4, *shape), on("native")), normal(70, *shape, seed=2)
+    assert [region.backend for region in program.regions] == ["native"]
+    assert_close(program.run(x), run_torch(model, x))
 
 
 @pytest.mark.parametrize(

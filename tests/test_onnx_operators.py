@@ -1,4 +1,4 @@
-"""The `onnx` package's own node tests, through the importer and the reference."""
+"""The `onnx` package's own node tests, through the importer and each back end that runs here."""
 
 import warnings
 from collections import defaultdict
@@ -11,17 +11,22 @@ from onnx.backend.test.loader import load_model_tests
 from operator_table import operator_table
 
 import hushnet
+from hushnet.backends.registry import find
+from hushnet.conformance import compile_case
+from hushnet.conformance.cases import Case
+from hushnet.device.executor import Executor
 from hushnet.frontends.calibration import Samples
 from hushnet.frontends.onnx.importer import import_graph
 from hushnet.frontends.onnx.model import from_onnx
 from hushnet.ir.reference import evaluate
+from hushnet.passes.simplify import simplify
 
 
 def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def run_case(model, inputs):
+def run_case(model, inputs, backend):
     """Every input is secret, unless the importer asks for one to be public."""
     names = [value.name for value in model.graph.input]
     arrays = dict(zip(names, map(as_array, inputs), strict=False))
@@ -34,12 +39,16 @@ def run_case(model, inputs):
         samples = Samples([arrays[name][None] for name in secret], whole_calls=True)
         public = {name: x for name, x in arrays.items() if name not in secret}
         try:
-            graph = import_graph(from_onnx(model, samples, public))
+            graph = import_graph(from_onnx(model, samples, public), in_the_clear=bool(backend))
         except hushnet.ModelError as error:
             if secret is not names or "public=" not in str(error):
                 raise
         else:
-            return [y[0] for y in evaluate(graph, samples.arrays)]
+            if backend in (None, "reference") or not graph.inputs:
+                return [y[0] for y in evaluate(graph, samples.arrays)]
+            record = compile_case(Case("", simplify(graph), [], 0), [find(backend)])
+            arrays = [x.astype(n.dtype) for x, n in zip(samples.arrays, graph.inputs, strict=True)]
+            return [y[0] for y in Executor(record, 1, "").run(arrays)]
     raise AssertionError
 
 
@@ -63,14 +72,19 @@ def complaint(found, expected, case):
 
 
 @pytest.fixture(scope="module")
-def outcomes():
-    passed, refused, wrong = defaultdict(int), {}, {}
+def cases():
     with warnings.catch_warnings(action="ignore"):
-        cases = load_model_tests(kind="node")
+        return load_model_tests(kind="node")
+
+
+@pytest.fixture(scope="module", params=[None, "reference", "native", "onnxruntime"])
+def outcomes(cases, request):
+    """Without a back end, the import is the one for encrypted data."""
+    passed, refused, wrong = defaultdict(int), {}, {}
     for case in cases:
         inputs, expected = case.data_sets[0]
         try:
-            found = run_case(case.model, inputs)
+            found = run_case(case.model, inputs, request.param)
         except hushnet.ModelError as error:
             refused[case.name] = str(error)
             continue

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from common import relative_error
 from onnx import helper
-from support import onnx_model, run_onnx
+from support import assert_close, on, onnx_model, run_onnx
 
 import hushnet
 from hushnet.encrypted.layouts import from_grid, to_grid
@@ -145,3 +145,12 @@ def test_a_compiled_graph_meets_its_error(seed, tmp_path):
     # Exact mode runs out of bits sooner, and must then say what it reaches.
     stated = program._record.error if target.exact and caught else target.max_error
     assert relative_error(program.simulate(x, seed=0), expected) < 1.6 * stated
+
+
+@pytest.mark.parametrize("seed", range(2000, 2120))
+def test_the_device_back_ends_match(seed):
+    model, calibration, x, expected = random_case(seed)
+    for backend in ("native", "onnxruntime"):
+        program = hushnet.compile(model, calibration[:2], on(backend))
+        assert {region.backend for region in program.regions} == {backend}
+        assert_close(program.run(x), expected)

@@ -50,15 +50,14 @@ def compile(
         arguments of one call.
     public: inputs that are fixed now and not encrypted, by argument name.
     """
-    if not isinstance(target, Encrypted | Device):
+    if isinstance(target, Encrypted):
+        return compile_encrypted(model, calibration, target, public)
+    if not isinstance(target, Device):
         raise InputError(f"target must be hushnet.Encrypted() or Device(); it is {target!r}.")
-    with out_of_memory("compiling"), progress("Compiling") as report:
-        choices = backend_choices(target) if isinstance(target, Device) else []
-        graph, samples = import_model(model, calibration, public, in_the_clear=bool(choices))
-        report(0.1)
-        if isinstance(target, Device):
-            return compile_for_device(graph, samples, target, choices)
-        return _compile_encrypted(graph, samples, target, report)
+    with out_of_memory("compiling"):
+        choices = backend_choices(target)
+        graph, samples = import_model(model, calibration, public, in_the_clear=True)
+        return compile_for_device(graph, samples, target, choices)
 
 
 def compile_llm(
@@ -78,7 +77,16 @@ def compile_llm(
         return DeviceProgram(replace(record, text=model.text), graph=model.graph)
 
 
-def _compile_encrypted(
+def compile_encrypted(
+    model: Any, calibration: Any, target: Encrypted, public: Mapping[str, Any] | None = None
+) -> EncryptedProgram:
+    with out_of_memory("compiling"), progress("Compiling") as report:
+        graph, samples = import_model(model, calibration, public)
+        report(0.1)
+        return _encrypt_graph(graph, samples, target, report)
+
+
+def _encrypt_graph(
     graph: Graph, samples: Sequence[Array], target: Encrypted, report: Report
 ) -> EncryptedProgram:
     parts = split(graph)

@@ -19,7 +19,7 @@ class InputError(Error):
 
 
 class ResourceError(Error):
-    """There is too little memory or disk."""
+    """There is too little memory or disk, or a package or library is missing."""
 
 
 class FormatError(Error):

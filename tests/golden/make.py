@@ -1,11 +1,15 @@
-"""Writes the golden files of the current format version. Those of a released one never change."""
+"""Writes the golden files of the current format version. Those of a released one never change.
 
-import sys
+Run it with the tests' folder in PYTHONPATH. It leaves alone the folders that exist.
+"""
+
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from llama_support import tiny_llama
 from torch import nn
 
 import hushnet
@@ -39,11 +43,47 @@ def write(program, folder, x, *, with_keys):
     np.save(folder / "y.npy", client.decrypt(reply))
 
 
-def main():
+class Image(nn.Module):
+    """With most kinds of step that the native back end has."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.wide = nn.Conv2d(3, 16, 3, padding=1), nn.Conv2d(16, 16, 3, padding=1)
+        self.each, self.dense = nn.Conv2d(16, 16, 3, groups=16), nn.Linear(32, 5)
+
+    def forward(self, x):
+        x = self.first(x).relu()
+        x = self.each(nn.functional.max_pool2d(self.wide(x) + x, 2))
+        x = torch.cat([x, nn.functional.gelu(x)], 1).mean((2, 3))
+        scores = self.dense(nn.functional.layer_norm(x, (32,))).softmax(1)
+        return scores.topk(3).values.flip(1)
+
+
+def write_device(folder):
     torch.manual_seed(0)
-    folder, calibration = Path(__file__).parent / f"v{VERSION}", torch.randn(100, 1, 6)
-    if folder.exists():
-        sys.exit(f"{folder} exists already.")
+    folder.mkdir()
+    model, x = Image().eval(), torch.randn(2, 3, 16, 16)
+    np.savez(folder / "expected.npz", x=x, y=model(x).detach())
+    targets = {
+        name: hushnet.Device(backends=[name]) for name in ("native", "onnxruntime", "reference")
+    }
+    targets |= {
+        "acl": hushnet.Device(backends=["acl", "native"]),
+        "int8": hushnet.Device(backends=["native"], bits=8),
+    }
+    for name, target in targets.items():
+        hushnet.compile(model, x, target).save(folder / f"{name}.hush")
+    with tempfile.TemporaryDirectory() as checkpoint:
+        tiny_llama(Path(checkpoint))
+        program = hushnet.compile_llm(checkpoint)
+    program.save(folder / "language.hush")
+    tokens = np.arange(5, 25)
+    np.savez(folder / "language.npz", tokens=tokens, scores=program.reference(tokens)[-2:])
+
+
+def write_encrypted(folder):
+    torch.manual_seed(0)
+    calibration = torch.randn(100, 1, 6)
     target = hushnet.Encrypted(bits=3, exact=True, failure_probability=2**-40)
     write(hushnet.compile(Model(), calibration, target), folder, calibration[0], with_keys=False)
     np.save(folder / "x.npy", calibration[0])
@@ -55,4 +95,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    version = Path(__file__).parent / f"v{VERSION}"
+    for folder, write_kind in ((version, write_encrypted), (version / "device", write_device)):
+        if not folder.exists():
+            write_kind(folder)

@@ -47,6 +47,7 @@ pub fn run(source: &Source, container: &Container, means: &Means, options: &Opti
     let sampler = Sampler::new(options.temperature, options.top_p, seed).map_err(explain)?;
     let record = Record::read(container).map_err(explain)?;
     let prompt = tokenize(source, container, &record, options)?;
+    release_freed_memory();
     let session = means.session(source, container)?;
     let is_language_model = matches!(
         (&session.manifest.inputs[..], &session.manifest.outputs[..]),
@@ -56,6 +57,18 @@ pub fn run(source: &Source, container: &Container, means: &Means, options: &Opti
         return Err(explain(Error::Damaged("it doesn't turn tokens into scores".into())));
     }
     write_text(session, sampler, container, &record, &prompt, options).map_err(explain)
+}
+
+/// Reading a tokenizer takes tens of megabytes, which glibc would hold on to.
+#[allow(unsafe_code)]
+fn release_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        unsafe extern "C" {
+            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
+    }
 }
 
 fn tokenize(

@@ -47,7 +47,7 @@ class Backend(ABC):
         return work.seconds(node)
 
 
-class SequenceRunner(ABC):
+class SequenceRunner:
     """A runner whose samples may be tokens, of which it keeps a cache."""
 
     @abstractmethod

@@ -11,9 +11,11 @@ from hushnet.arrays import CACHE_LINE, Array, aligned_bytes
 from hushnet.backends.contract import SequenceRunner
 from hushnet.runtime.resources import available_memory
 
+_BYTE = np.dtype(np.uint8)
+
 
 def _as_bytes(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return array.ravel().view(_BYTE)
 
 
 class Payload:
@@ -45,10 +47,15 @@ class CoreRunner(SequenceRunner):
     def __init__(self, backend: str, payload: memoryview, threads: int) -> None:
         self._payload = np.frombuffer(payload, np.uint8)
         self._region = _core.Region(backend, self._payload, threads, available_memory())
-        self._outputs = self._region.ports()[1]
+        self._outputs = [
+            (np.dtype(name), size // np.dtype(name).itemsize)
+            for name, size in self._region.ports()[1]
+        ]
 
     def at(self, position: int, inputs: Sequence[Array], wants_outputs: bool) -> Sequence[Array]:
         samples, ports = len(inputs[0]), self._outputs if wants_outputs else []
-        outputs = [np.empty(samples * size, np.uint8) for _, size in ports]
-        self._region.run(self._payload, list(map(_as_bytes, inputs)), outputs, samples, position)
-        return [y.view(dtype) for y, (dtype, _) in zip(outputs, ports, strict=True)]
+        outputs = [np.empty(samples * size, dtype) for dtype, size in ports]
+        self._region.run(
+            self._payload, [*map(_as_bytes, inputs)], [*map(_as_bytes, outputs)], samples, position
+        )
+        return outputs

@@ -17,7 +17,11 @@ _OWN = {
 def find(request: str) -> Backend:
     """`request` is a name, with any options after a colon."""
     name, _, options = request.partition(":")
-    points = [EntryPoint(name, _OWN[name], GROUP)] if name in _OWN else entry_points(group=GROUP, name=name)
+    points = (
+        [EntryPoint(name, _OWN[name], GROUP)]
+        if name in _OWN
+        else entry_points(group=GROUP, name=name)
+    )
     if not (point := next(iter(points), None)):
         names = ", ".join(dict.fromkeys([*_OWN, *sorted(entry_points(group=GROUP).names)]))
         raise InputError(

@@ -27,11 +27,14 @@ class Choice:
     name: str
     options: str
     only: Sequence[str] | None
+    is_pinned: bool
+    """Whether it keeps its regions, whatever getting there costs."""
 
     @classmethod
     def of(cls, request: str, target: Device) -> "Choice":
         name, _, options = request.partition(":")
-        return cls(find(request), name, options, (target.only or {}).get(name))
+        only = (target.only or {}).get(name)
+        return cls(find(request), name, options, only, is_pinned=only is not None)
 
     def check(self, node: Node) -> str | None:
         if self.only is not None and not any(map(node.origin.matches, self.only)):
@@ -51,7 +54,7 @@ def assemble(
             raise InputError(
                 f"only= names {pattern!r}, which is no layer's name or kind ({kinds})."
             )
-    divided = partition(graph, choices, lambda _, choice: choice.only is not None)
+    divided = partition(graph, choices, lambda _, choice: choice.is_pinned)
     layers = _layers(divided, higher_precision)
     numbers = {layer.origin: number for number, layer in enumerate(layers)}
     constants = [*dict.fromkeys(node for node in graph.outputs if not node.secret)]

@@ -19,12 +19,14 @@ from hushnet.ir.graph import Graph, Node
 from hushnet.ir.problems import Origin
 from hushnet.ir.quantized import Format
 from hushnet.ir.reference import evaluate, sample_groups
-from hushnet.passes.quantize import importances, quantize
+from hushnet.passes.quantize import quantize, typical_inputs
 from hushnet.passes.simplify import simplify
 from hushnet.runtime.measurements import processor
 from hushnet.targets import Device
 
 _MOST_SAMPLES = 32
+_CALIBRATION_SHARE = 16
+"""How many more samples guide the rounding of weights than try the program."""
 _TRIAL_SECONDS = 0.2
 _TRIAL_RUNS = range(2, 20)
 _WORTH_A_DEPENDENCY = 0.96
@@ -52,13 +54,17 @@ def compile_for_device(
 ) -> DeviceProgram:
     largest = max(node.size for node in graph.nodes if node.secret)
     count = sample_groups(_MOST_SAMPLES, 2 * largest)[0].stop
-    chosen = [array[:: max(1, len(array) // count)][:count] for array in samples]
+    chosen = _spread(samples, count)
     expected = evaluate(graph, chosen)
     graph = in_float = simplify(graph)
     left: dict[Origin, str] = {}
     if format := format_of(target):
-        importance = importances(graph, chosen) if format.bits == 4 else {}
-        graph, left = quantize(graph, format, importance, lambda node: _refusal(node, lists[0]))
+        typical = (
+            typical_inputs(graph, _spread(samples, _CALIBRATION_SHARE * count))
+            if format.bits == 4
+            else {}
+        )
+        graph, left = quantize(graph, format, typical, lambda node: _refusal(node, lists[0]))
     record, seconds = _fastest(graph, lists, target, left, chosen)
     if seconds:
         found = Executor(record, 1, "The program").run(chosen)
@@ -71,6 +77,10 @@ def compile_for_device(
             )
             warn(f"The program's outputs differ from the model's by {error:.0%}. {cure}.")
     return DeviceProgram(record, graph=graph)
+
+
+def _spread(samples: Sequence[Array], count: int) -> list[Array]:
+    return [array[:: max(1, len(array) // count)][:count] for array in samples]
 
 
 def _refusal(node: Node, choices: Sequence[Choice]) -> str | None:

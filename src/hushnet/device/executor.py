@@ -1,15 +1,14 @@
 """Runs a program's regions in order."""
 
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from hushnet.arrays import Array
-from hushnet.backends.contract import Runner, SequenceRunner
+from hushnet.backends.contract import Backend, Runner, SequenceRunner
 from hushnet.backends.registry import find
-from hushnet.device.records import DeviceRecord, RegionRecord
+from hushnet.device.records import DeviceRecord, Port, RegionRecord
 from hushnet.errors import Error, FormatError, InputError, ModelError, ResourceError, first_line
 from hushnet.ir.reference import sample_groups
 from hushnet.runtime.resources import out_of_memory
@@ -18,8 +17,20 @@ from hushnet.runtime.resources import out_of_memory
 class Executor:
     """Loaded regions, with their memory and threads. It serves one caller at a time."""
 
-    def __init__(self, record: DeviceRecord, threads: int, name: str) -> None:
-        self.record, self.threads, self._name = record, threads, name
+    def __init__(
+        self,
+        record: DeviceRecord,
+        threads: int,
+        name: str,
+        backends: Mapping[str, Backend] | None = None,
+    ) -> None:
+        """`backends` stand in for those of the same names."""
+        self.record, self.threads, self._name, self._backends = (
+            record,
+            threads,
+            name,
+            backends or {},
+        )
         self._runners = list(map(self._load, record.regions))
         last_reader = {x.slot: region for region in record.regions for x in region.inputs}
         wanted = {port.slot for port in record.outputs}
@@ -27,11 +38,17 @@ class Executor:
             {x.slot for x in region.inputs if last_reader[x.slot] is region} - wanted
             for region in record.regions
         ]
-        sizes = (port.size for region in record.regions for port in region.inputs)
-        self._largest = max(sizes, default=1) if len(record.regions) > 1 else 1
+        self._largest = max(
+            (port.size for region in record.regions for port in region.inputs), default=1
+        )
+        ends = [[port.slot for port in ports] for ports in (record.inputs, record.outputs)]
+        self._is_one_piece = len(record.regions) == 1 and ends == [
+            [port.slot for port in ports]
+            for ports in (record.regions[0].inputs, record.regions[0].outputs)
+        ]
 
     def _load(self, region: RegionRecord) -> Runner:
-        backend = find(f"{region.backend}:{region.options}")
+        backend = self._backends.get(region.backend) or find(f"{region.backend}:{region.options}")
         try:
             with out_of_memory("loading a program"):
                 return backend.load(region.payload.data, self.threads)
@@ -49,6 +66,15 @@ class Executor:
         self, inputs: Sequence[Array], position: int = 0, wants_outputs: bool = True
     ) -> list[Array]:
         """A language model's samples are the tokens from `position` on."""
+        if self._is_one_piece:
+            return self._call(
+                self.record.regions[0],
+                self._runners[0],
+                inputs,
+                self.record.outputs,
+                position,
+                wants_outputs,
+            )
         groups = sample_groups(len(inputs[0]), self._largest)
         if len(groups) == 1:
             return self._run_group(inputs, position, wants_outputs)
@@ -66,12 +92,9 @@ class Executor:
         values = dict(enumerate([*inputs, *fixed]))
         shared = set(values)
         for region, runner, dying in zip(record.regions, self._runners, self._dying, strict=True):
-            sources = [
-                np.ascontiguousarray(values[x.slot]).reshape(samples, *x.shape)
-                for x in region.inputs
-            ]
+            sources = [values[x.slot] for x in region.inputs]
             is_wanted = wants_outputs or region is not record.regions[-1]
-            results = self._call(region, runner, sources, position, is_wanted)
+            results = self._call(region, runner, sources, region.outputs, position, is_wanted)
             values |= {port.slot: y for port, y in zip(region.outputs, results, strict=False)}
             for slot in dying:
                 del values[slot]
@@ -86,18 +109,26 @@ class Executor:
         self,
         region: RegionRecord,
         runner: Runner,
-        inputs: list[Array],
+        inputs: Sequence[Array],
+        outputs: Sequence[Port],
         position: int,
         is_wanted: bool,
-    ) -> Sequence[Array]:
+    ) -> list[Array]:
+        """The results get the shapes of `outputs`."""
+        samples, results = len(inputs[0]), []
+        sources = [
+            np.ascontiguousarray(x).reshape(samples, *port.shape)
+            for x, port in zip(inputs, region.inputs, strict=True)
+        ]
         try:
             if isinstance(runner, SequenceRunner):
-                results = runner.at(position, inputs, is_wanted)
+                found = runner.at(position, sources, is_wanted)
             else:
-                results = runner(inputs)
-            expected = [(len(inputs[0]) * port.size, np.dtype(port.dtype)) for port in region.outputs]
-            if is_wanted and [(y.size, y.dtype) for y in results] != expected:
-                raise ValueError("its outputs have the wrong sizes or types")
+                found = runner(sources)
+            for y, port in zip(found, outputs, strict=True) if is_wanted else ():
+                if y.dtype != port.dtype:
+                    raise ValueError(f"it gave {y.dtype} for {port.dtype}")
+                results.append(y.reshape(samples, *port.shape))
         except (Error, MemoryError):
             raise
         except IndexError as error:
@@ -117,18 +148,16 @@ class Executors:
 
     def __init__(self, record: DeviceRecord, name: str) -> None:
         self._record, self._name = record, name
-        self._idle: Executor | None = None
-        self._lock = threading.Lock()
+        self._idle: deque[Executor] = deque(maxlen=1)
 
-    def is_ready(self, threads: int) -> bool:
-        return (idle := self._idle) is not None and idle.threads == threads
-
-    @contextmanager
-    def borrowed(self, threads: int) -> Iterator[Executor]:
-        with self._lock:
-            executor, self._idle = self._idle if self.is_ready(threads) else None, None
-        executor = executor or Executor(self._record, threads, self._name)
+    def take(self, threads: int) -> Executor:
         try:
-            yield executor
-        finally:
-            self._idle = executor
+            if (executor := self._idle.pop()).threads == threads:
+                return executor
+            del executor  # Its memory goes before the new one's comes.
+        except IndexError:
+            pass
+        return Executor(self._record, threads, self._name)
+
+    def give_back(self, executor: Executor) -> None:
+        self._idle.append(executor)

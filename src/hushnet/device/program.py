@@ -78,8 +78,11 @@ class DeviceProgram(Program):
         with out_of_memory("running the program"):
             arrays, single = read_inputs(self._inputs, inputs)
             self._admit(len(arrays[0]), memory_limit(memory))
-            with self._executors.borrowed(threads) as executor:
+            executor = self._executors.take(threads)
+            try:
                 return as_outputs(executor.run(arrays), single)
+            finally:
+                self._executors.give_back(executor)
 
     def _admit(self, samples: int, limit: int | None) -> None:
         outputs = samples * self._output_bytes
@@ -137,11 +140,15 @@ class DeviceProgram(Program):
     @contextmanager
     def _feed(self, threads: int) -> Iterator[Feed]:
         """Each generation has a cache of its own, so several can be under way."""
-        with out_of_memory("generating"), self._executors.borrowed(threads) as executor:
+        executor = self._executors.take(threads)
 
-            def feed(tokens: Array, position: int) -> Array:
-                if len(tokens) > 1:
-                    executor.run([tokens[:-1]], position, wants_outputs=False)
-                return np.ravel(executor.run([tokens[-1:]], position + len(tokens) - 1)[0])
+        def feed(tokens: Array, position: int) -> Array:
+            if len(tokens) > 1:
+                executor.run([tokens[:-1]], position, wants_outputs=False)
+            return np.ravel(executor.run([tokens[-1:]], position + len(tokens) - 1)[0])
 
-            yield feed
+        try:
+            with out_of_memory("generating"):
+                yield feed
+        finally:
+            self._executors.give_back(executor)

@@ -14,7 +14,7 @@ from scipy import special
 from hushnet.arrays import Array, Shape
 from hushnet.ir.operators import check_axis, require
 
-_QUERIES_AT_ONCE = 256
+_QUERIES_AT_ONCE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +148,7 @@ class Ranking:
             order = last.shape[-1] - 1 - np.argsort(last[..., ::-1], kind="stable")[..., ::-1]
         else:
             order = np.argsort(last, kind="stable")
-        return np.moveaxis(order[..., : self.count], -1, self.axis + 1)
+        return np.asarray(np.moveaxis(order[..., : self.count], -1, self.axis + 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,9 +191,10 @@ class CachedAttention:
         results = []
         for start in range(0, len(query), _QUERIES_AT_ONCE):
             some = queries[start : start + _QUERIES_AT_ONCE].transpose(2, 1, 0, 3)
-            is_seen = np.tri(some.shape[2], len(key), first + start, bool)
-            scores = np.where(is_seen, some @ keys.swapaxes(1, 2), -np.inf)
-            results.append((special.softmax(scores, -1) @ values).transpose(2, 1, 0, 3))
+            end = first + start + some.shape[2]
+            is_seen = np.tri(some.shape[2], end, first + start, bool)
+            scores = np.where(is_seen, some @ keys[:, :end].swapaxes(1, 2), -np.inf)
+            results.append((special.softmax(scores, -1) @ values[:, :end]).transpose(2, 1, 0, 3))
         return np.concatenate(results).reshape(query.shape)
 
 

@@ -1,5 +1,6 @@
 """Gives a graph's dense layers, convolutions and embeddings weights of 4 or 8 bits."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -10,11 +11,12 @@ from hushnet.ir.graph import Graph, Node, constant, make
 from hushnet.ir.operators import Conv, MatMul
 from hushnet.ir.problems import Origin
 from hushnet.ir.quantized import Format, Quantized, QuantizedConv, QuantizedDense, QuantizedRows
-from hushnet.ir.reference import trace
+from hushnet.ir.reference import sample_groups, trace
 from hushnet.passes.rewrite import rewrite
 from hushnet.passes.scales import round_weights
 
 _FEWEST_CHANNELS = 8
+_MOST_ROWS = 2048
 _MOST_ERROR = {4: 0.25, 8: 0.02}
 
 
@@ -29,25 +31,28 @@ def weights_of(node: Node) -> Node | None:
     return next((x for x in node.inputs if x.is_float and not x.secret), None)
 
 
-def stored(weights: Array, format: Format, importance: Array | None = None) -> tuple[Node, Node]:
+def stored(weights: Array, format: Format, inputs: Array | None = None) -> tuple[Node, Node]:
     """The codes and the scales, as constants."""
-    rounded = round_weights(weights, format, importance)
+    rounded = round_weights(weights, format, inputs)
     if not rounded.error <= _MOST_ERROR[format.bits]:
         raise Refused("its weights are too large or too small for float16 scales")
     return constant(rounded.codes, is_weight=True), constant(rounded.scales, is_weight=True)
 
 
-def importances(graph: Graph, samples: Sequence[Array]) -> dict[Node, Array]:
-    """For each layer with weights, the mean square of each of its input channels."""
-    consumers, found = graph.consumers(), dict[Node, Array]()
-    for number in range(len(samples[0])):
-        for node, value in trace(graph, [array[number : number + 1] for array in samples]):
+def typical_inputs(graph: Graph, samples: Sequence[Array]) -> dict[Node, Array]:
+    """For each layer with weights, some rows of its input, with a column for each channel."""
+    consumers, found = graph.consumers(), defaultdict[Node, list[Array]](list)
+    largest, count = max(node.size for node in graph.nodes if node.secret), len(samples[0])
+    random = np.random.default_rng(0)
+    for group in sample_groups(count, largest):
+        for node, value in trace(graph, [array[group] for array in samples]):
             for user in consumers[node]:
                 if node.secret and node.size and node is user.inputs[0] and weights_of(user):
                     last = np.moveaxis(value, 2, -1) if isinstance(user.op, Conv) else value
-                    squares = np.square(last.reshape(-1, last.shape[-1]), dtype=float).mean(0)
-                    found[user] = found.get(user, 0) + np.nan_to_num(squares, posinf=0)
-    return found
+                    rows = last.reshape(-1, last.shape[-1])
+                    share = -(-_MOST_ROWS * len(value) // count)
+                    found[user].append(rows[random.permutation(len(rows))[:share]])
+    return {node: np.concatenate(parts) for node, parts in found.items()}
 
 
 def _planned(node: Node, weights: Array, format: Format) -> tuple[Quantized, Array]:
@@ -71,7 +76,7 @@ def _planned(node: Node, weights: Array, format: Format) -> tuple[Quantized, Arr
 def quantize(
     graph: Graph,
     format: Format,
-    importance: Mapping[Node, Array],
+    typical: Mapping[Node, Array],
     refusal: Callable[[Node], str | None],
 ) -> tuple[Graph, dict[Origin, str]]:
     """Also says why each other layer stays in float. `refusal` speaks for the back ends."""
@@ -84,7 +89,7 @@ def quantize(
         try:
             op, arranged = _planned(node, weights.value, format)
             if (weights, type(op)) not in shared:
-                shared[weights, type(op)] = stored(arranged, format, importance.get(node))
+                shared[weights, type(op)] = stored(arranged, format, typical.get(node))
             x = next(source for source in inputs if source.secret)
             result = make(op, x, *shared[weights, type(op)], dtype=node.dtype)
             result.origin = node.origin

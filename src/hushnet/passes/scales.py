@@ -9,6 +9,12 @@ from hushnet.arrays import Array
 from hushnet.ir.quantized import Format, in_groups
 
 _WEIGHTS_AT_ONCE = 2**16
+_INPUTS_AT_ONCE = 32
+_WIDEST = 8192
+"""Compensation takes memory in the square of a layer's inputs, and time in the cube."""
+_FLOOR = 0.01
+"""Of the mean power: what is assumed of an input that calibration found idle."""
+_DOUBT = 0.25
 _REACHES = (8.0, 6.8, 7.1, 7.4, 7.7, 8.3, 8.6, 8.9, -6.7, -7.0, -7.3)
 """The codes, negated, at which a group's largest weight is tried. The codes run from -8 to 7."""
 
@@ -18,16 +24,18 @@ class Rounded:
     codes: Array
     scales: Array
     error: float
-    """Relative L2; NaN where a scale is beyond float16."""
+    """Relative L2, when rounded to nearest; NaN where a scale is beyond float16."""
 
 
-def round_weights(weights: Array, format: Format, importance: Array | None = None) -> Rounded:
-    """Inputs are on the last axis. `importance` is each one's mean square, where that is known."""
+def round_weights(weights: Array, format: Format, inputs: Array | None = None) -> Rounded:
+    """Inputs are on the last axis of the weights, and of the typical `inputs`, if there are any."""
     width, size = weights.shape[-1], format.group_size
     rows = weights.reshape(-1, width)
     codes, scales = np.empty(rows.shape, np.int8), np.empty((len(rows), -(-width // size)), "f2")
-    stress = np.ones(width) if importance is None else importance / (importance.mean() or 1) + 0.01
-    stress = in_groups(stress.astype(np.float32), size)
+    power = np.ones(width) if inputs is None else np.square(inputs, dtype=float).mean(0)
+    if not 0 < power.mean() < np.inf:
+        power, inputs = np.ones(width), None
+    stress = in_groups((power / power.mean() + _FLOOR).astype(np.float32), size)
     step = max(1, _WEIGHTS_AT_ONCE // width)
 
     def some(start: int) -> tuple[float, float]:
@@ -38,14 +46,43 @@ def round_weights(weights: Array, format: Format, importance: Array | None = Non
             scale = scales[own, :, None].astype(np.float32)
             steps = _codes(groups, scale, format.bits)
             codes[own] = steps.reshape(len(steps), -1)[:, :width]
-            return np.square(steps * scale - groups).sum(dtype=float), np.square(groups).sum(
-                dtype=float
-            )
+            errors = steps * scale - groups
+            return np.square(errors).sum(dtype=float), np.square(groups).sum(dtype=float)
 
     with ThreadPoolExecutor(2) as pool:
         wrong, whole = np.sum(list(pool.map(some, range(0, len(rows), step))), 0)
     error = float(np.sqrt(wrong / (whole or 1))) if np.isfinite(wrong) else np.nan
+    if inputs is not None and format.bits == 4 and width <= _WIDEST and np.isfinite(error):
+        codes = _compensated(rows, scales, size, inputs / np.float32(np.sqrt(power.mean())))
     return Rounded(codes.reshape(weights.shape), scales.reshape(*weights.shape[:-1], -1), error)
+
+
+def _compensated(rows: Array, scales: Array, group_size: int, inputs: Array) -> Array:
+    """Makes up for each input's rounding error with the weights of those that correlate with it.
+
+    This is the method of GPTQ (Frantar et al., 2022), with the strongest inputs first.
+    """
+    count, width = inputs.shape
+    moments = (inputs.T @ inputs).astype(float) / count
+    order = np.argsort(-(power := moments.diagonal().copy()), kind="stable")
+    moments *= 0.98 * count / (count + _DOUBT * width)  # Few samples show chance correlations.
+    np.fill_diagonal(moments, power + _FLOOR)
+    # SciPy's would bring a second pool of threads, which would fight NumPy's.
+    factor = np.linalg.cholesky(moments[np.ix_(order[::-1], order[::-1])], upper=True)
+    feedback = np.ascontiguousarray((factor / factor.diagonal()[:, None])[::-1, ::-1], np.float32)
+    steps = np.ascontiguousarray(scales.T, np.float32)
+    inverses = np.divide(1, steps, out=np.zeros_like(steps), where=steps != 0)
+    errors, codes = np.ascontiguousarray(rows.T[order], np.float32), np.empty(rows.T.shape, np.int8)
+    for first in range(0, width, _INPUTS_AT_ONCE):
+        own = slice(first, first + _INPUTS_AT_ONCE)
+        targets = errors[own] + feedback[own, :first] @ errors[:first]
+        for k, target in enumerate(targets, first):
+            group = order[k] // group_size
+            target += feedback[k, first:k] @ errors[first:k]
+            target *= inverses[group]
+            codes[order[k]] = np.rint(np.minimum(np.maximum(target, -8), 7), out=target)
+            errors[k] -= target * steps[group]
+    return np.ascontiguousarray(codes.T)
 
 
 def _codes(groups: Array, scales: Array, bits: int) -> Array:
@@ -58,7 +95,7 @@ def _covering(groups: Array) -> Array:
     """At 8 bits nothing is gained by clipping, so a scale is rounded up."""
     wanted = np.abs(groups).max(-1) / 127
     scales = wanted.astype(np.float16)
-    return np.where(scales < wanted, np.nextafter(scales, np.float16(np.inf)), scales)
+    return np.asarray(np.where(scales < wanted, np.nextafter(scales, np.float16(np.inf)), scales))
 
 
 def _best_scales(groups: Array, stress: Array) -> Array:

@@ -51,9 +51,6 @@ def require_finite(array: Array, label: str, fix: str) -> None:
 
 
 def to_dtype(array: Array, dtype: str, label: str) -> Array:
-    """Of an array from `to_array`."""
-    if array.dtype == dtype:
-        return array
     with np.errstate(all="ignore"):
         converted = array.astype(dtype, copy=False)
     if not (np.isfinite(converted) if converted.dtype.kind == "f" else converted == array).all():
@@ -63,16 +60,15 @@ def to_dtype(array: Array, dtype: str, label: str) -> Array:
 
 def read_inputs(expected: Sequence[Node], given: Sequence[Any]) -> tuple[list[Array], bool]:
     """The inputs with a first axis that counts samples, and whether it had to be added."""
-    names = [printable(input_name(node)) for node in expected]
     if len(given) != len(expected):
+        names = ", ".join(printable(input_name(node)) for node in expected)
         raise InputError(
-            f"The program takes {counted(len(expected), 'input')} ({', '.join(names)}), and got "
+            f"The program takes {counted(len(expected), 'input')} ({names}), and got "
             f"{len(given)}. Pass each as an argument of its own."
         )
     arrays, single = [], True
-    for node, name, value in zip(expected, names, given, strict=True):
-        label = f"Input {name!r}"
-        array = to_array(value, label)
+    for node, value in zip(expected, given, strict=True):
+        array = value if _is_ready(value, node) else to_array(value, _label(node))
         if array.shape == node.shape:
             array = array[None]
         elif array.ndim and array.shape[1:] == node.shape and len(array):
@@ -80,12 +76,26 @@ def read_inputs(expected: Sequence[Node], given: Sequence[Any]) -> tuple[list[Ar
         else:
             batch = ", ".join(["N", *map(str, node.shape)])
             raise InputError(
-                f"{label} has shape {array.shape}. Expected {node.shape} for one sample, or "
+                f"{_label(node)} has shape {array.shape}. Expected {node.shape} for one sample, or "
                 f"({batch}) for N samples, N being at least 1."
             )
-        arrays.append(to_dtype(array, node.dtype, label))
-    require_equal_lengths(arrays, "The inputs")
+        arrays.append(
+            array if array.dtype == node.dtype else to_dtype(array, node.dtype, _label(node))
+        )
+    if len(arrays) > 1:
+        require_equal_lengths(arrays, "The inputs")
     return arrays, single
+
+
+def _label(node: Node) -> str:
+    return f"Input {printable(input_name(node))!r}"
+
+
+def _is_ready(value: Any, node: Node) -> bool:
+    """The usual case, by a test that is quick beside even a small model's run."""
+    if type(value) is not np.ndarray or value.dtype != node.dtype:
+        return False
+    return bool(np.count_nonzero(np.isfinite(value)) == value.size)
 
 
 def require_equal_lengths(arrays: Sequence[Array], label: str) -> None:

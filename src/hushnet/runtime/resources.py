@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from numbers import Integral, Real
 from pathlib import Path
 
@@ -20,7 +20,7 @@ def thread_count(threads: int | None) -> int:
     if threads is None:
         has_affinity = hasattr(os, "sched_getaffinity")
         return len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    if not (isinstance(threads, Integral) and 1 <= threads <= _MOST_THREADS):
+    if not (isinstance(threads, (int, Integral)) and 1 <= threads <= _MOST_THREADS):
         raise InputError(
             f"threads must be from 1 to {_MOST_THREADS}, or None for all cores; it is {threads!r}."
         )
@@ -79,12 +79,18 @@ def _process_room() -> Iterator[int]:
                 yield limit - taken
 
 
-@contextmanager
-def out_of_memory(activity: str) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError as error:
-        raise ResourceError(
-            f"Memory ran out while {activity} ({first_line(error)}). Use fewer samples, smaller "
-            "inputs or fewer bits."
-        ) from error
+class out_of_memory:
+    """Turns a MemoryError into a ResourceError. It is a class because small runs enter it often."""
+
+    def __init__(self, activity: str) -> None:
+        self._activity = activity
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if isinstance(error, MemoryError):
+            raise ResourceError(
+                f"Memory ran out while {self._activity} ({first_line(error)}). Use fewer samples, "
+                "smaller inputs or fewer bits."
+            ) from error

@@ -48,6 +48,7 @@ fn values(least: i8) -> impl Strategy<Value = [i8; BLOCK]> {
         prop::array::uniform(extreme()),
         extreme().prop_map(|x| [x; BLOCK]),
     ]
+    .boxed()
 }
 
 proptest! {

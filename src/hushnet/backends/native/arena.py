@@ -53,7 +53,9 @@ def _lowest_fits(lives: Sequence[Life], order: Sequence[int]) -> list[int]:
     offsets, is_placed = [0] * len(lives), np.zeros(len(lives), bool)
     for number in order:
         life, taken = lives[number], list[tuple[int, int]]()
-        for other in np.flatnonzero(is_placed & (firsts <= life.last) & (lasts >= life.first)).tolist():
+        for other in np.flatnonzero(
+            is_placed & (firsts <= life.last) & (lasts >= life.first)
+        ).tolist():
             bisect.insort(taken, (offsets[other], offsets[other] + lives[other].size))
         for start, end in taken:
             if start >= offsets[number] + life.size:

@@ -102,6 +102,10 @@ def normalize(values: Values, nodes: list[Node], op: Normalize, arrays: list[Arr
 def attention(values: Values, node: Node, op: CachedAttention) -> None:
     plan, (cached_heads, width) = values.plan, node.inputs[1].shape
     query, key, value = (plan.with_rows(values.of(x), range(3), 2).rows(2) for x in node.inputs)
+    if op not in values.turns:
+        values.turns[op] = plan.new((width,), "float32").rows()
+        frequencies = plan.store(op.frequencies.astype(np.float32))
+        plan.step("Turns", frequencies=frequencies, target=values.turns[op], count=width // 2)
     lines = -(-op.context // LANES) * width + -(-width // LANES) * op.context
     plan.step(
         "Attention",
@@ -109,7 +113,7 @@ def attention(values: Values, node: Node, op: CachedAttention) -> None:
         key=key,
         value=value,
         target=values.new(node).rows(2),
-        frequencies=plan.store_once(op, lambda: op.frequencies.astype(np.float32)),
+        turns=values.turns[op],
         cache=Buffer("kept", op.cache_dtype, cached_heads * lines * LANES),
         heads=node.shape[0],
         cached_heads=cached_heads,

@@ -8,6 +8,7 @@ import numpy as np
 from hushnet.backends.native.packing import LANES
 from hushnet.backends.native.plan import Plan
 from hushnet.backends.native.tensor import Tensor, View
+from hushnet.ir.composites import CachedAttention
 from hushnet.ir.graph import Graph, Node
 from hushnet.ir.operators import Concat
 from hushnet.ir.quantized import in_groups
@@ -20,6 +21,7 @@ class Values:
         self.tensors: dict[Node, Tensor] = {}
         self.blocks: dict[Tensor, Tensor] = {}
         """The rounded form of each input of a quantized layer."""
+        self.turns: dict[CachedAttention, View] = {}
 
     def of(self, node: Node, order: Sequence[int] | None = None) -> Tensor:
         """A constant is stored in that order."""

@@ -13,12 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from hushnet.arrays import Array
-from hushnet.arrays import Outputs
+from hushnet.arrays import Array, Outputs
 from hushnet.client import Client
+from hushnet.encrypted_program import EncryptedProgram
 from hushnet.errors import InputError, counted, warn
 from hushnet.ir.graph import Node
-from hushnet.encrypted_program import EncryptedProgram
 from hushnet.records import SecretKeyRecord
 from hushnet.runtime.inputs import to_array
 

@@ -1,9 +1,13 @@
 """From a Llama-family checkpoint to a graph for one token, and the text that goes with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.resources import files
 from numbers import Integral
 
-from hushnet.errors import InputError
+import numpy as np
+
+from hushnet.arrays import Array
+from hushnet.errors import InputError, ModelError
 from hushnet.frontends.llama import hugging_face, llama2c
 from hushnet.frontends.llama.folder import locate
 from hushnet.frontends.llama.network import Network
@@ -14,7 +18,10 @@ from hushnet.ir.quantized import Format
 from hushnet.runtime.files import PathLike
 from hushnet.runtime.progress import Report
 from hushnet.text.records import TextRecord
+from hushnet.text.tokens import Tokens
 
+_SAMPLE_TOKENS = 2048
+_MOST_TOKENS = 2**22
 _USUAL_CONTEXT = 8192
 _LONGEST_CONTEXT = 2**20
 
@@ -33,6 +40,10 @@ def import_llama(
     folder, file = locate(source)
     is_hugging_face = (folder / "config.json").exists() and file is None
     checkpoint = hugging_face.read(folder) if is_hugging_face else llama2c.read(folder, file)
+    if (count := checkpoint.config.vocabulary) > _MOST_TOKENS:
+        raise ModelError(
+            f"The model's vocab_size, {count:,}, is over the limit of {_MOST_TOKENS:,}."
+        )
     longest = min(checkpoint.config.context, _LONGEST_CONTEXT)
     if context is not None and not (isinstance(context, Integral) and 2 <= context <= longest):
         raise InputError(
@@ -40,5 +51,13 @@ def import_llama(
         )
     context = int(context or min(longest, _USUAL_CONTEXT))
     text = read_text(folder, checkpoint.config, context)
-    network = Network(checkpoint, format, context)
+    network = Network(checkpoint, format, context, _sample(text)[: checkpoint.config.context])
     return LanguageModel(network.build(report), text, network.higher_precision)
+
+
+def _sample(text: TextRecord) -> Array:
+    """Varied text as tokens, of which the first paragraph is put as a question."""
+    question, _, rest = files(__name__).joinpath("sample.txt").read_text("utf-8").partition("\n\n")
+    tokens = Tokens(replace(text, context=_LONGEST_CONTEXT), "The model")
+    parts = (tokens.prompt(question, None, raw=False), tokens.prompt(rest, None, raw=True))
+    return np.concatenate([part.tokens for part in parts])[:_SAMPLE_TOKENS]

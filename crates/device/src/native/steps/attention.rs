@@ -25,8 +25,8 @@ pub struct Attention {
     key: View,
     value: View,
     target: View,
-    /// In radians for each position. Feature `i` turns with feature `i + width / 2`.
-    frequencies: View,
+    /// From `Turns`. Feature `i` turns with feature `i + width / 2`.
+    turns: View,
     /// For each cached head, keys as `[position / 16][feature]` lines and then values as
     /// `[feature / 16][position]` lines.
     cache: usize,
@@ -49,11 +49,15 @@ impl Attention {
             (product([self.heads, self.width])?, product([self.cached_heads, self.width])?);
         let tokens = c.writes(&self.target, Float32, all)?;
         c.is_one_per_sample(tokens)?;
-        for (view, width) in [(&self.query, all), (&self.key, cached), (&self.value, cached)] {
+        for (view, width) in [
+            (&self.query, all),
+            (&self.key, cached),
+            (&self.value, cached),
+            (&self.turns, self.width),
+        ] {
             c.reads_exactly(tokens, view, Float32, width)?;
         }
-        c.reads_exactly(1, &self.frequencies, Float32, self.width / 2)?;
-        c.needs_scratch(QUERIES * (self.width + product([self.context])? + 2 * LANES) + self.width);
+        c.needs_scratch(QUERIES * (self.width + product([self.context])? + 2 * LANES));
         let dtype =
             c.keeps(self.cache, product([self.cached_heads, self.lines().iter().sum(), LANES])?)?;
         require(dtype == Float16 || dtype == Float32, "a cache has the wrong type")
@@ -75,9 +79,8 @@ impl Attention {
 
     fn run_with<S: Simd, T: Stored>(&self, s: S, cx: &Context) {
         let cache: &mut [[T; LANES]] = cx.whole::<T>(self.cache).as_chunks_mut().0;
-        let frequencies =
-            &cx.read::<f32>(&self.frequencies)[self.frequencies.offset..][..self.width / 2];
-        self.remember(cx, frequencies, cache);
+        let turns = cx.read::<f32>(&self.turns);
+        self.remember(cx, turns, cache);
         let (queries, target) = (cx.read::<f32>(&self.query), cx.write::<f32>(&self.target));
         let (width, sharing, start) = (self.width, self.heads / self.cached_heads, cx.position);
         let (rows, [key_lines, value_lines], cache) = (cx.samples * sharing, self.lines(), &*cache);
@@ -95,13 +98,10 @@ impl Attention {
                 let head = |row: usize| cached_head * sharing + (first_row + row) % sharing;
                 let length = start + token(count - 1) + 1;
                 let stride = length.next_multiple_of(LANES) | LANES;
-                let (turns, rest) = scratch.split_at_mut(width);
-                let (turned, scores) = rest.split_at_mut(QUERIES * width);
+                let (turned, scores) = scratch.split_at_mut(QUERIES * width);
                 for (row, out) in turned.chunks_exact_mut(width).take(count).enumerate() {
-                    if row == 0 || token(row) != token(row - 1) {
-                        fill_turns(frequencies, start + token(row), (width as f32).sqrt().recip(), turns);
-                    }
-                    turn(&queries[self.query.at(token(row)) + head(row) * width..][..width], turns, out);
+                    let query = &queries[self.query.at(token(row)) + head(row) * width..];
+                    turn(query, &turns[self.turns.at(token(row))..], (width as f32).sqrt().recip(), out);
                 }
                 for (number, panel) in keys.chunks_exact(width).take(length.div_ceil(LANES)).enumerate() {
                     let mut ahead = Ahead::after(panel, count.div_ceil(S::ROWS), size_of::<[T; LANES]>());
@@ -140,49 +140,71 @@ impl Attention {
     }
 
     /// Adds this run's keys and values to the cache.
-    fn remember<T: Stored>(&self, cx: &Context, frequencies: &[f32], cache: &mut [[T; LANES]]) {
-        let (keys, values, width) =
-            (cx.read::<f32>(&self.key), cx.read::<f32>(&self.value), self.width);
-        let ([key_lines, value_lines], mut turns, mut turned) =
-            (self.lines(), [0.0; WIDEST], [0.0; WIDEST]);
-        for (token, position) in (0..cx.samples).zip(cx.position..) {
-            fill_turns(frequencies, position, 1.0, &mut turns[..width]);
-            for (head, lines) in cache.chunks_exact_mut(key_lines + value_lines).enumerate() {
+    fn remember<T: Stored>(&self, cx: &Context, turns: &[f32], cache: &mut [[T; LANES]]) {
+        let (keys, values) = (cx.read::<f32>(&self.key), cx.read::<f32>(&self.value));
+        let (mut wide, mut narrow) = ([0.0; WIDEST], [T::zeroed(); WIDEST]);
+        let (width, [key_lines, value_lines]) = (self.width, self.lines());
+        let (wide, narrow) = (&mut wide[..width], &mut narrow[..width]);
+        for (head, lines) in cache.chunks_exact_mut(key_lines + value_lines).enumerate() {
+            for (token, position) in (0..cx.samples).zip(cx.position..) {
                 turn(
-                    &keys[self.key.at(token) + head * width..][..width],
-                    &turns[..width],
-                    &mut turned[..width],
+                    &keys[self.key.at(token) + head * width..],
+                    &turns[self.turns.at(token)..],
+                    1.0,
+                    wide,
                 );
-                for (line, &x) in lines[position / LANES * width..][..width].iter_mut().zip(&turned)
-                {
-                    line[position % LANES] = T::of(x);
+                T::convert(wide, narrow);
+                for (line, &x) in lines[position / LANES * width..].iter_mut().zip(&*narrow) {
+                    line[position % LANES] = x;
                 }
-                for (feature, &x) in
-                    values[self.value.at(token) + head * width..][..width].iter().enumerate()
-                {
-                    lines[key_lines + feature / LANES * self.context + position][feature % LANES] =
-                        T::of(x);
+                wide.copy_from_slice(&values[self.value.at(token) + head * width..][..width]);
+                T::convert(wide, narrow);
+                for (panel, features) in narrow.chunks(LANES).enumerate() {
+                    lines[key_lines + panel * self.context + position][..features.len()]
+                        .copy_from_slice(features);
                 }
             }
         }
     }
 }
 
-/// Cosines and then sines, times `scale`.
 #[inline(always)]
-fn fill_turns(frequencies: &[f32], position: usize, scale: f32, turns: &mut [f32]) {
-    let (cosines, sines) = turns.split_at_mut(frequencies.len());
-    for ((cosine, sine), frequency) in cosines.iter_mut().zip(sines).zip(frequencies) {
-        let (y, x) = (frequency * position as f32).sin_cos();
-        (*cosine, *sine) = (x * scale, y * scale);
+fn turn(x: &[f32], turns: &[f32], scale: f32, out: &mut [f32]) {
+    let half = out.len() / 2;
+    let [(a, b), (cosines, sines)] = [x, turns].map(|row| (&row[..half], &row[half..][..half]));
+    let (first, second) = out.split_at_mut(half);
+    for (i, (first, second)) in first.iter_mut().zip(second).enumerate() {
+        *first = (a[i] * cosines[i] - b[i] * sines[i]) * scale;
+        *second = (b[i] * cosines[i] + a[i] * sines[i]) * scale;
     }
 }
 
-#[inline(always)]
-fn turn(x: &[f32], turns: &[f32], out: &mut [f32]) {
-    let half = x.len() / 2;
-    for i in 0..half {
-        out[i] = x[i] * turns[i] - x[half + i] * turns[half + i];
-        out[half + i] = x[half + i] * turns[i] + x[i] * turns[half + i];
+/// For each token's position, the cosines and then the sines of its angles. All layers share them.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Turns {
+    /// In radians for each position.
+    frequencies: View,
+    target: View,
+    count: usize,
+}
+
+impl Turns {
+    pub fn check(&self, c: &mut Checker) -> Result {
+        c.reads_exactly(1, &self.frequencies, Float32, self.count)?;
+        let tokens = c.writes(&self.target, Float32, 2 * self.count)?;
+        c.is_one_per_sample(tokens)
+    }
+
+    pub fn run(&self, _: impl Simd, cx: &Context) -> Result {
+        let frequencies = &cx.read::<f32>(&self.frequencies)[self.frequencies.offset..];
+        for token in 0..cx.samples {
+            let row = cx.write::<f32>(&self.target).row(self.target.at(token), 2 * self.count);
+            let (cosines, sines) = row.split_at_mut(self.count);
+            for ((cosine, sine), frequency) in cosines.iter_mut().zip(sines).zip(frequencies) {
+                (*sine, *cosine) = (frequency * cx.position.saturating_add(token) as f32).sin_cos();
+            }
+        }
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@ mod function;
 mod map;
 mod movement;
 mod numbers;
+mod panels;
 mod product;
 mod quantized;
 mod rows;
@@ -44,6 +45,7 @@ macro_rules! steps {
 
 steps! {
     attention::Attention,
+    attention::Turns,
     map::Map,
     movement::Move,
     movement::Gather,

@@ -1,22 +1,25 @@
 //! Dense layers and convolutions alike: each row is read in segments, straight from the image.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use serde::Deserialize;
 
-use super::quantized::{Format, Panel};
-use super::tile::{Ahead, Finish, Finisher, accumulate, tiles};
+use super::panels::{FloatPanels, Panels, QuantizedPanels, STREAMS};
+use super::quantized::Format;
+use super::tile::{Finish, Finisher, tiles};
 use crate::DType::{Block as Blocks, Float32};
 use crate::error::{LARGEST, Result, product, require};
 use crate::native::check::Checker;
 use crate::native::context::{Context, Target, stretch};
 use crate::native::plan::View;
-use crate::simd::{Block, Bytes, Floats, LANES, Nibbles, Simd};
+use crate::simd::{Bytes, LANES, Nibbles, Simd};
 
 /// A band's rows stay in the cache while the panels pass by.
 const BAND: usize = 144;
 const BAND_BYTES: usize = 200_000;
-const QUANTIZED_ROWS: usize = 4;
+/// With fewer panels, cutting a row's work finer than by thread would make its reads too short.
+const LONG_STREAMS: usize = 1024;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -37,12 +40,15 @@ pub struct Product {
 }
 
 /// The places of some rows of one group.
-struct Band {
+struct Band<'a> {
     group: usize,
-    rows: usize,
-    sources: [usize; BAND],
-    targets: [usize; BAND],
-    residuals: [usize; BAND],
+    weights: usize,
+    columns: usize,
+    sources: &'a [usize],
+    targets: &'a [usize],
+    residuals: &'a [usize],
+    target: Target<'a, f32>,
+    finish: Finisher<'a>,
 }
 
 impl Product {
@@ -69,60 +75,51 @@ impl Product {
     }
 
     pub fn run<S: Simd>(&self, s: S, cx: &Context) -> Result {
-        let (target, finish) = (cx.write(&self.target), self.finish.prepare(cx));
-        let Some(format) = self.format else {
-            let (source, weights) = (cx.read(&self.source), cx.read(&self.weights));
-            self.in_bands(
-                s,
-                cx,
-                (1, 4),
-                #[inline(always)]
-                |band, panels| self.floats(s, source, weights, band, panels, target, finish),
-            );
-            return Ok(());
-        };
-        let (source, weights) = (cx.read(&self.source), cx.read(&self.weights));
-        self.in_bands(
-            s,
-            cx,
-            (24, size_of::<Block>()),
-            #[inline(always)]
-            |band, panels| match format.bits {
-                4 => self.quantized::<S, Nibbles>(
-                    s, format, source, weights, band, panels, target, finish,
-                ),
-                _ => self.quantized::<S, Bytes>(
-                    s, format, source, weights, band, panels, target, finish,
-                ),
-            },
-        );
+        let (segments, run) = (&self.segments[..], self.run);
+        match self.format {
+            None => {
+                let (source, weights) = (cx.read(&self.source), cx.read(&self.weights));
+                self.in_bands(s, cx, FloatPanels { source, weights, segments, run });
+            }
+            Some(format) => {
+                let (source, weights) = (cx.read(&self.source), cx.read(&self.weights));
+                match format.bits {
+                    4 => self.in_bands(
+                        s,
+                        cx,
+                        QuantizedPanels::<Nibbles>::new(format, source, weights, segments, run),
+                    ),
+                    _ => self.in_bands(
+                        s,
+                        cx,
+                        QuantizedPanels::<Bytes>::new(format, source, weights, segments, run),
+                    ),
+                }
+            }
+        }
         Ok(())
     }
 
-    /// `each` is the cycles and the bytes of one item of a run.
-    #[inline(always)]
-    fn in_bands<S: Simd>(
-        &self,
-        s: S,
-        cx: &Context,
-        each: (usize, usize),
-        work: impl Fn(&Band, Range<usize>) + Sync,
-    ) {
-        let (all_groups, panels) = (self.weights.len(), self.columns.div_ceil(LANES));
+    fn in_bands<S: Simd, P: Panels<S>>(&self, s: S, cx: &Context, panels: P) {
+        let (all_groups, count) = (self.weights.len(), self.columns.div_ceil(LANES));
         let (all_rows, depth) = (self.target.len() / all_groups, self.segments.len() * self.run);
         let (groups, rows) = match self.by_group {
             true => (cx.share(all_groups), all_rows),
             false => (all_groups, cx.share(all_rows)),
         };
-        let cycles = (groups * (rows + 3)).saturating_mul(panels * (depth * each.0 + 8));
-        let tasks = cx.tasks_for(cycles).div_ceil(groups);
+        let cycles = (groups * (rows + 3)).saturating_mul(count * (depth * P::CYCLES + 8));
+        let mut tasks = cx.tasks_for(cycles).div_ceil(groups);
         // Bands are whole dozens, which every size of tile divides.
-        let (dozens, fitting) = (rows.div_ceil(12), BAND_BYTES / (depth * each.1));
+        let (dozens, fitting) = (rows.div_ceil(12), BAND_BYTES / (depth * P::SOURCE_BYTES));
         let mut bands = dozens.div_ceil(fitting.clamp(60, BAND) / 12);
         if rows > self.columns {
             bands = bands.max(tasks.min(dozens));
         }
-        let cuts = tasks.div_ceil(bands).min(panels);
+        if rows == 1 && count < LONG_STREAMS {
+            tasks = tasks.min(cx.threads());
+        }
+        let cuts = tasks.div_ceil(bands).min(count);
+        let (target, finish) = (cx.write(&self.target), self.finish.prepare(cx));
         cx.each(
             s,
             groups * bands * cuts,
@@ -132,103 +129,73 @@ impl Product {
                     (task / (bands * cuts), stretch(dozens, bands, task / cuts % bands));
                 let (first, rows) =
                     (group * all_rows + 12 * own.start, rows.min(12 * own.end) - 12 * own.start);
-                let mut band = Band {
-                    group,
-                    rows,
-                    sources: [0; BAND],
-                    targets: [0; BAND],
-                    residuals: [0; BAND],
-                };
-                self.source.places(first, &mut band.sources[..rows]);
-                self.target.places(first, &mut band.targets[..rows]);
+                let (mut sources, mut targets, mut residuals) = ([0; BAND], [0; BAND], [0; BAND]);
+                self.source.places(first, &mut sources[..rows]);
+                self.target.places(first, &mut targets[..rows]);
                 if let Some(view) = &self.finish.residual {
-                    view.places(first, &mut band.residuals[..rows]);
+                    view.places(first, &mut residuals[..rows]);
                 }
-                work(&band, stretch(panels, cuts, task % cuts));
+                let band = Band {
+                    group,
+                    weights: self.weights.at(group),
+                    columns: self.columns,
+                    sources: &sources[..rows],
+                    targets: &targets,
+                    residuals: &residuals,
+                    target,
+                    finish,
+                };
+                band.multiply(s, &panels, stretch(count, cuts, task % cuts));
             },
         );
     }
+}
 
+impl Band<'_> {
     #[inline(always)]
-    #[allow(clippy::too_many_arguments)]
-    fn floats<S: Simd>(
-        &self,
-        s: S,
-        source: &[f32],
-        weights: &[f32],
-        band: &Band,
-        panels: Range<usize>,
-        target: Target<f32>,
-        finish: Finisher,
-    ) {
-        let lines: &[Floats] = weights[self.weights.at(band.group)..].as_chunks().0;
-        let depth = self.segments.len() * self.run;
-        for number in panels {
-            let (panel, column) = (&lines[number * depth..][..depth], number * LANES);
-            let mut ahead = Ahead::after(panel, band.rows.div_ceil(S::ROWS), size_of::<Floats>());
-            let bias = finish.bias(s, band.group, column);
-            tiles!(band.rows, S::ROWS, |first, const R| {
-                let (mut sums, starts) = ([bias; R], band.starts::<R>(first));
-                for (number, &offset) in self.segments.iter().enumerate() {
-                    let lines = &panel[number * self.run..][..self.run];
-                    accumulate(s, &mut sums, &source[offset..], starts, lines, &mut ahead);
+    fn multiply<S: Simd, P: Panels<S>>(&self, s: S, panels: &P, mut numbers: Range<usize>) {
+        let (rows, place) = (self.sources.len(), |number| self.weights + number * panels.length());
+        // One row waits on memory, which delivers more when it is read in several places at once.
+        if let &[start] = self.sources {
+            let each = numbers.len() / STREAMS;
+            for first in numbers.start..numbers.start + each {
+                let (mut sums, own) =
+                    ([s.splat(0.0); STREAMS], from_fn(|stream| first + stream * each));
+                panels.row(s, &mut sums, start, own.map(place));
+                for (sum, number) in sums.into_iter().zip(own) {
+                    let bias = self.finish.bias(s, self.group, number * LANES);
+                    self.store(s, [s.add(sum, bias)], 0, number * LANES);
                 }
-                self.store(s, sums, band, first, column, target, finish);
+            }
+            numbers.start += each * STREAMS;
+        }
+        for number in numbers {
+            let mut ahead = panels.ahead(place(number), rows.div_ceil(P::ROWS));
+            let bias = self.finish.bias(s, self.group, number * LANES);
+            tiles!(rows, P::ROWS, |first, const R| {
+                let mut sums = [bias; R];
+                panels.tile(s, &mut sums, &self.sources[first..].as_chunks().0[0], place(number), &mut ahead);
+                self.store(s, sums, first, number * LANES);
             });
         }
     }
 
     #[inline(always)]
-    #[allow(clippy::too_many_arguments)]
-    fn quantized<S: Simd, P: Panel>(
-        &self,
-        s: S,
-        format: Format,
-        source: &[Block],
-        weights: &[u8],
-        band: &Band,
-        panels: Range<usize>,
-        target: Target<f32>,
-        finish: Finisher,
-    ) {
-        let (weights, bytes) = (&weights[self.weights.at(band.group)..], format.bytes(self.run));
-        let depth = self.segments.len() * bytes;
-        for number in panels {
-            let (panel, column) = (&weights[number * depth..][..depth], number * LANES);
-            let mut ahead =
-                Ahead::after(panel, band.rows.div_ceil(QUANTIZED_ROWS), bytes.div_ceil(self.run));
-            let bias = finish.bias(s, band.group, column);
-            tiles!(band.rows, QUANTIZED_ROWS, |first, const R| {
-                let (mut sums, starts) = ([bias; R], band.starts::<R>(first));
-                for (number, &offset) in self.segments.iter().enumerate() {
-                    let rows = starts.map(|start| &source[start + offset..][..self.run]);
-                    format.accumulate::<S, P, R>(s, &mut sums, rows, &panel[number * bytes..], &mut ahead);
-                }
-                self.store(s, sums, band, first, column, target, finish);
-            });
-        }
-    }
-
-    #[inline(always)]
-    #[allow(clippy::too_many_arguments)]
     fn store<S: Simd, const R: usize>(
         &self,
         s: S,
         sums: [S::Vector; R],
-        band: &Band,
         first: usize,
         column: usize,
-        target: Target<f32>,
-        finish: Finisher,
     ) {
-        let (targets, residuals) = (&band.targets[first..][..R], &band.residuals[first..][..R]);
+        let (targets, residuals) = (&self.targets[first..][..R], &self.residuals[first..][..R]);
         if self.columns - column >= LANES {
             for r in 0..R {
-                finish.store(
+                self.finish.store(
                     s,
                     sums[r],
                     residuals[r] + column,
-                    target.row(targets[r] + column, LANES),
+                    self.target.row(targets[r] + column, LANES),
                 );
             }
         } else {
@@ -238,16 +205,9 @@ impl Product {
                 copies[r] = s.floats(sums[r]);
             }
             for (r, sums) in std::hint::black_box(&copies).iter().enumerate() {
-                let out = target.row(targets[r] + column, self.columns - column);
-                finish.store(s, s.load(sums), residuals[r] + column, out);
+                let out = self.target.row(targets[r] + column, self.columns - column);
+                self.finish.store(s, s.load(sums), residuals[r] + column, out);
             }
         }
-    }
-}
-
-impl Band {
-    #[inline(always)]
-    fn starts<const R: usize>(&self, first: usize) -> &[usize; R] {
-        &self.sources[first..].as_chunks().0[0]
     }
 }

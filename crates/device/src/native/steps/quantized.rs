@@ -1,20 +1,19 @@
 //! Weights of 4 or 8 bits in groups, and activations in blocks of 8 bits.
 
-use bytemuck::{Pod, from_bytes};
+use bytemuck::from_bytes;
 use half::f16;
 use serde::Deserialize;
 
 use super::movement::from_start;
-use super::tile::Ahead;
 use crate::DType::{self, Float32, Int64, Uint8};
 use crate::error::{Result, product, require};
 use crate::native::check::Checker;
 use crate::native::context::Context;
 use crate::native::plan::View;
 use crate::simd::math::ROUNDER;
-use crate::simd::{BLOCK, Block, Bytes, LANES, Nibbles, Simd};
+use crate::simd::{BLOCK, Block, LANES, Simd};
 
-const SCALE_BYTES: usize = size_of::<[f16; LANES]>();
+pub const SCALE_BYTES: usize = size_of::<[f16; LANES]>();
 /// A block whose values are all below this becomes zeros, as 127 over it could overflow.
 const NEGLIGIBLE: f32 = 1e-30;
 
@@ -24,43 +23,7 @@ const NEGLIGIBLE: f32 = 1e-30;
 pub struct Format {
     pub bits: usize,
     /// In a group; the last one of a run may have fewer.
-    blocks: usize,
-}
-
-/// One block of a panel's weights.
-pub trait Panel: Pod {
-    fn dot<S: Simd, const R: usize>(
-        &self,
-        s: S,
-        rows: [&Block; R],
-        ahead: &mut Ahead,
-    ) -> [S::Vector; R];
-}
-
-impl Panel for Nibbles {
-    #[inline(always)]
-    fn dot<S: Simd, const R: usize>(
-        &self,
-        s: S,
-        rows: [&Block; R],
-        ahead: &mut Ahead,
-    ) -> [S::Vector; R] {
-        ahead.advance::<5>(s);
-        s.dot4(self, rows)
-    }
-}
-
-impl Panel for Bytes {
-    #[inline(always)]
-    fn dot<S: Simd, const R: usize>(
-        &self,
-        s: S,
-        rows: [&Block; R],
-        ahead: &mut Ahead,
-    ) -> [S::Vector; R] {
-        ahead.advance::<9>(s);
-        s.dot8(self, rows)
-    }
+    pub blocks: usize,
 }
 
 impl Format {
@@ -83,36 +46,6 @@ impl Format {
         let is_even = weights.axes.iter().all(|axis| axis.1.is_multiple_of(2));
         require(is_even && weights.offset.is_multiple_of(2), "its scales are not aligned")?;
         c.reads(weights, Uint8, product([runs, self.bytes(product([run])?)])?)
-    }
-
-    /// Adds to `sums` the products of `rows` and the run that `weights` begins with.
-    #[inline(always)]
-    pub fn accumulate<S: Simd, P: Panel, const R: usize>(
-        self,
-        s: S,
-        sums: &mut [S::Vector; R],
-        rows: [&[Block]; R],
-        mut weights: &[u8],
-        ahead: &mut Ahead,
-    ) {
-        let (mut scales, mut left_in_group) = (&[f16::ZERO; LANES], 0);
-        for k in 0..rows[0].len() {
-            let mut bytes;
-            if left_in_group == 0 {
-                (bytes, weights) = weights.split_at(SCALE_BYTES);
-                (scales, left_in_group) = (from_bytes(bytes), self.blocks);
-            }
-            (bytes, weights) = weights.split_at(size_of::<P>());
-            left_in_group -= 1;
-            let mut blocks = [&rows[0][k]; R];
-            for (block, row) in blocks.iter_mut().zip(rows) {
-                *block = &row[k];
-            }
-            let (dots, scales) = (from_bytes::<P>(bytes).dot(s, blocks, ahead), s.widen(scales));
-            for r in 0..R {
-                sums[r] = s.mul_add(dots[r], s.mul(scales, s.splat(blocks[r].scale)), sums[r]);
-            }
-        }
     }
 }
 

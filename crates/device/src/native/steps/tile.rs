@@ -1,6 +1,7 @@
 //! What the products share: a few rows times a panel of 16 columns, and what follows the sums.
 
 use half::f16;
+use half::slice::HalfFloatSliceExt;
 use serde::Deserialize;
 
 use crate::DType::Float32;
@@ -12,13 +13,13 @@ use crate::simd::{LANES, Simd};
 
 /// A type that a panel can be stored in.
 pub trait Stored: bytemuck::Pod + Send + Sync {
-    fn of(x: f32) -> Self;
+    fn convert(values: &mut [f32], out: &mut [Self]);
     fn load<S: Simd>(s: S, line: &[Self; LANES]) -> S::Vector;
 }
 
 impl Stored for f32 {
-    fn of(x: f32) -> f32 {
-        x
+    fn convert(values: &mut [f32], out: &mut [f32]) {
+        out.copy_from_slice(values);
     }
 
     #[inline(always)]
@@ -28,9 +29,9 @@ impl Stored for f32 {
 }
 
 impl Stored for f16 {
-    #[inline(always)]
-    fn of(x: f32) -> f16 {
-        f16::from_f32(x.clamp(-65504.0, 65504.0))
+    fn convert(values: &mut [f32], out: &mut [f16]) {
+        values.iter_mut().for_each(|x| *x = x.clamp(-65504.0, 65504.0));
+        out.convert_from_f32_slice(values);
     }
 
     #[inline(always)]
@@ -38,6 +39,9 @@ impl Stored for f16 {
         s.widen(line)
     }
 }
+
+/// How far ahead, in bytes, a single pass over memory asks for it.
+pub const NEAR: usize = 768;
 
 /// Brings the next panel into the cache, a little at each step of the work on this one.
 #[derive(Clone, Copy)]
@@ -50,7 +54,7 @@ impl Ahead {
     /// `panel` is about to be read `passes` times, in steps of `bytes`.
     #[inline(always)]
     pub fn after<T>(panel: &[T], passes: usize, bytes: usize) -> Self {
-        let distance = if passes == 1 { 2048 } else { size_of_val(panel) };
+        let distance = if passes == 1 { NEAR } else { size_of_val(panel) };
         Self {
             address: panel.as_ptr().cast::<u8>().wrapping_add(distance),
             step: bytes.div_ceil(passes),
