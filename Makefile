@@ -57,7 +57,7 @@ install: environment
 	$(DEVELOP)
 
 install-dev: environment
-	$(DEVELOP) --extras torch,brevitas,cluster,llm,onnxruntime,dev
+	$(DEVELOP) --extras torch,brevitas,cluster,llm,onnxruntime,serve,dev
 
 environment:
 	@sh scripts/require_rust.sh

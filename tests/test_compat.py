@@ -1,5 +1,7 @@
 """Scripts written for Concrete ML, with only their imports changed."""
 
+import shutil
+
 import numpy as np
 import onnx
 import pytest
@@ -11,6 +13,9 @@ from torch import nn
 
 import hushnet
 from hushnet.compat.concrete_ml import (
+    FHEModelClient,
+    FHEModelDev,
+    FHEModelServer,
     compile_brevitas_qat_model,
     compile_onnx_model,
     compile_torch_model,
@@ -133,3 +138,25 @@ def test_an_option_with_no_meaning_says_so(model, option):
 def test_bad_options(model, options):
     with pytest.raises(hushnet.InputError):
         compile_onnx_model(model, X, **options)
+
+
+def test_deploying_with_a_dev_a_client_and_a_server(model, tmp_path):
+    rounding = {"n_bits": 5, "method": "approximate"}
+    module = compile_onnx_model(model, normal(200, 6), rounding_threshold_bits=rounding)
+    FHEModelDev(tmp_path / "dev", module).save()
+    for side in ("client", "server"):
+        (tmp_path / side).mkdir()
+        shutil.copy(tmp_path / "dev" / f"{side}.zip", tmp_path / side)
+    client, x = FHEModelClient(tmp_path / "client", tmp_path / "keys"), normal(10, 6, seed=1)
+    client.generate_private_and_evaluation_keys()
+    request, keys = client.quantize_encrypt_serialize(x), client.get_serialized_evaluation_keys()
+    reply = FHEModelServer(tmp_path / "server").run(request, keys)
+    later = FHEModelClient(tmp_path / "client", tmp_path / "keys")
+    assert_agrees_with_simulation(
+        module.program, [x], run_onnx(model, x=x), later.deserialize_decrypt_dequantize(reply)
+    )
+    later.generate_private_and_evaluation_keys(force=True)
+    with pytest.raises(hushnet.InputError, match="another key"):
+        later.deserialize_decrypt_dequantize(reply)
+    with pytest.raises(hushnet.InputError, match="holds a model already"):
+        FHEModelDev(tmp_path / "dev", module).save()

@@ -5,7 +5,8 @@ from hushnet.compiler import compile, compile_llm
 from hushnet.errors import Error, FormatError, InputError, ModelError, ResourceError, ServerError
 from hushnet.loading import load
 from hushnet.program import Program
-from hushnet.targets import Device, Encrypted
+from hushnet.remote import connect
+from hushnet.targets import Device, Encrypted, Hybrid
 
 __all__ = [
     "Client",
@@ -13,6 +14,7 @@ __all__ = [
     "Encrypted",
     "Error",
     "FormatError",
+    "Hybrid",
     "InputError",
     "ModelError",
     "Program",
@@ -20,5 +22,6 @@ __all__ = [
     "ServerError",
     "compile",
     "compile_llm",
+    "connect",
     "load",
 ]

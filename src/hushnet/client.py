@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import hmac
+import operator
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from hushnet.arrays import Array, Outputs
 from hushnet.backends.tfhe.keys import SecretKey, check_forms, reply_forms
 from hushnet.clear_ends import check_client, to_outputs, to_turns
-from hushnet.errors import InputError
-from hushnet.records import ClientRecord, KeysRecord, ReplyRecord, RequestRecord, SecretKeyRecord
-from hushnet.runtime import container
+from hushnet.errors import InputError, ServerError
+from hushnet.records import (
+    ClientRecord,
+    Keyed,
+    KeysRecord,
+    ReplyRecord,
+    RequestRecord,
+    SecretKeyRecord,
+)
+from hushnet.runtime import codec, container
 from hushnet.runtime.files import PathLike, as_path, reporting
 from hushnet.runtime.progress import progress
 from hushnet.runtime.resources import out_of_memory, thread_count
@@ -22,19 +33,14 @@ from hushnet.runtime.resources import out_of_memory, thread_count
 _DESCRIPTION_FILE, _SECRET_FILE = "client.hush", "secret.hush"
 
 
-class Client:
-    """Encrypts inputs and decrypts replies. It comes from `Program.client` or `Client.load`."""
+class Client(ABC):
+    """Holds a secret key. It comes from `Program.client` or `Client.load`."""
 
-    def __init__(
-        self,
-        record: ClientRecord,
-        secret: SecretKeyRecord | None = None,
-        entropy: Iterator[bytes] | None = None,
-    ) -> None:
-        self._record = record
-        self._key = SecretKey(record.encoding.parameters, secret.bits if secret else None, entropy)
-        self._key_id = secret.key_id if secret else secrets.token_hex(16)
-        self._evaluation_keys: bytes | None = None
+    _description: ClassVar[type]
+    """Each kind of client has its own kind of record."""
+    _record: Any
+    _key_id: str
+    _evaluation_keys: bytes | None = None
 
     def __repr__(self) -> str:
         return f"<hushnet.Client of program {self._record.program_id[:8]}, key {self._key_id[:8]}>"
@@ -53,31 +59,13 @@ class Client:
         with out_of_memory("making keys"):
             container.write(path, "evaluation keys", lambda: self._keys(thread_count(None)))
 
+    @abstractmethod
     def encrypt(self, *inputs: Any) -> bytes:
         """A request, for one sample or a batch."""
-        with out_of_memory("encrypting"):
-            return container.dump(
-                "request", self._request(*to_turns(self._record, inputs), thread_count(None))
-            )
 
+    @abstractmethod
     def decrypt(self, reply: container.Source) -> Outputs:
         """The model's outputs, from a reply's bytes or path."""
-        opened = container.load("reply", ReplyRecord, reply)
-        opened.content.require_program(self._record.program_id, opened.name)
-        if opened.content.key_id != self._key_id:
-            raise InputError(
-                f"{opened.name} is encrypted under another key. Decrypt it with the client that "
-                "made its request."
-            )
-        with opened.checking():
-            arrays = opened.content.outputs
-            samples = len(arrays[0]) if arrays and arrays[0].ndim else 0
-            check_forms(
-                arrays,
-                reply_forms(self._record.encoding, 1 if opened.content.single else max(samples, 1)),
-            )
-        with out_of_memory("decrypting"):
-            return self._outputs(opened.content)
 
     def save(self, folder: PathLike) -> None:
         """Writes the description and the secret key. Another client's key is never replaced."""
@@ -90,22 +78,102 @@ class Client:
                 f"{path} holds another client's secret key, and replies to that client can't be "
                 "read without it. Choose another folder, or remove this one."
             )
-        secret = SecretKeyRecord(self._record.program_id, self._key_id, self._key.bits())
+        secret = SecretKeyRecord(self._record.program_id, self._key_id, self._secret())
         container.write(path / _DESCRIPTION_FILE, "client", lambda: self._record)
         container.write(path / _SECRET_FILE, "secret key", lambda: secret, secret=True)
 
     @classmethod
     def load(cls, folder: PathLike) -> Client:
         """Reads what `save` wrote."""
-        description = container.load(
-            "client", ClientRecord, as_path(folder) / _DESCRIPTION_FILE, copy=True
-        )
-        with description.checking():
-            check_client(description.content)
+        description = codec.copied(read_description(as_path(folder) / _DESCRIPTION_FILE))
         secret = _secret_in(folder)
-        secret.content.require_program(description.content.program_id, secret.name)
+        secret.content.require_program(description.program_id, secret.name)
         with secret.checking():
-            return cls(description.content, secret.content)
+            return client_for(description, secret.content)
+
+    @classmethod
+    def _of(cls, client: object, program_id: str) -> Self:
+        """Checks a client that the user gave."""
+        if not isinstance(client, Client):
+            raise InputError(f"client must be a hushnet.Client, not {type(client).__name__}.")
+        Keyed(client._record.program_id, "").require_program(program_id, "The client")
+        if not isinstance(client, cls):
+            raise InputError("The client is for another kind of program. Make a new one.")
+        return client
+
+    def _derived(self, purpose: str) -> hmac.HMAC:
+        """For names that only the key's holder can compute."""
+        return hmac.new(self._secret().tobytes(), f"{purpose} {self._key_id}".encode(), "sha256")
+
+    @staticmethod
+    @abstractmethod
+    def _check(record: Any) -> None:
+        """Raises ValueError unless the description is sound, and its parameters secure."""
+
+    @abstractmethod
+    def _secret(self) -> Array: ...
+
+    @abstractmethod
+    def _keys(self, threads: int) -> Keyed: ...
+
+
+class EncryptedClient(Client):
+    _record: ClientRecord
+    _description = ClientRecord
+
+    def __init__(
+        self,
+        record: ClientRecord,
+        secret: SecretKeyRecord | None = None,
+        entropy: Iterator[bytes] | None = None,
+    ) -> None:
+        self._record = record
+        self._key = SecretKey(record.encoding.parameters, secret.bits if secret else None, entropy)
+        self._key_id = secret.key_id if secret else secrets.token_hex(16)
+
+    @staticmethod
+    def _check(record: ClientRecord) -> None:
+        check_client(record)
+
+    def _secret(self) -> Array:
+        return self._key.bits()
+
+    def encrypt(self, *inputs: Any) -> bytes:
+        with out_of_memory("encrypting"):
+            return container.dump(
+                "request", self._request(*to_turns(self._record, inputs), thread_count(None))
+            )
+
+    def decrypt(self, reply: container.Source) -> Outputs:
+        opened = container.load("reply", ReplyRecord, reply)
+        opened.content.require_program(self._record.program_id, opened.name)
+        if opened.content.key_id != self._key_id:
+            raise InputError(
+                f"{opened.name} is encrypted under another key. Decrypt it with the client that "
+                "made its request."
+            )
+        with opened.checking():
+            self._check_reply(opened.content)
+        with out_of_memory("decrypting"):
+            return self._outputs(opened.content)
+
+    def _check_reply(self, reply: ReplyRecord, samples: int | None = None) -> None:
+        arrays = reply.outputs
+        samples = samples or (len(arrays[0]) if arrays and arrays[0].ndim else 0)
+        check_forms(
+            arrays, reply_forms(self._record.encoding, 1 if reply.single else max(samples, 1))
+        )
+
+    def _checked_outputs(self, reply: Keyed, samples: int | None) -> Outputs:
+        """Of what a server sent."""
+        with contextlib.suppress(ValueError):
+            if isinstance(reply, ReplyRecord) and (reply.program_id, reply.key_id) == (
+                self._record.program_id,
+                self._key_id,
+            ):
+                self._check_reply(reply, samples)
+                return self._outputs(reply)
+        raise ServerError("The server's reply doesn't fit the request. Connect again.")
 
     def _keys(self, threads: int) -> KeysRecord:
         if self._evaluation_keys is not None:
@@ -117,9 +185,7 @@ class Client:
 
     def _run_id(self, turns: Sequence[Array], single: bool) -> str:
         """Names a run's folder. It takes the secret key, so the name can't confirm a guess."""
-        mac = hmac.new(
-            self._key.bits().tobytes(), f"run {self._key_id} {single}".encode(), "sha256"
-        )
+        mac = self._derived(f"run {single}")
         for grid in turns:
             mac.update(np.ascontiguousarray(grid).data)
         return mac.hexdigest()
@@ -130,6 +196,24 @@ class Client:
 
     def _outputs(self, reply: ReplyRecord) -> Outputs:
         return to_outputs(self._record, list(map(self._key.decrypt, reply.outputs)), reply.single)
+
+
+def _kinds() -> dict[type, Any]:
+    return {kind._description: kind for kind in Client.__subclasses__()}
+
+
+def read_description(source: container.Source, name: str | None = None) -> Any:
+    """Nothing in it is trusted."""
+    schema = functools.reduce(operator.or_, _kinds())
+    opened: container.Opened[Any] = container.load("client", schema, source, name=name)
+    with opened.checking():
+        _kinds()[type(opened.content)]._check(opened.content)
+    return opened.content
+
+
+def client_for(description: object, secret: SecretKeyRecord | None = None) -> Client:
+    client: Client = _kinds()[type(description)](description, secret)
+    return client
 
 
 def _secret_in(folder: PathLike) -> container.Opened[SecretKeyRecord]:

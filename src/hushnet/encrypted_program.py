@@ -11,15 +11,16 @@ from hushnet.arrays import Outputs
 from hushnet.backends.tfhe.simulate import Simulator
 from hushnet.backends.tfhe.validate import check_noise, check_structure
 from hushnet.clear_ends import check_client, to_outputs, to_turns
-from hushnet.client import Client
+from hushnet.client import Client, EncryptedClient
 from hushnet.costs import Cost, cost_of
 from hushnet.errors import FormatError, InputError, counted, warn
 from hushnet.execution.stores import RunFolder
-from hushnet.program import Program, Region, check_seed
-from hushnet.records import ClientRecord, Keyed, ProgramRecord, ReplyRecord, RequestRecord
+from hushnet.program import Program, Region
+from hushnet.records import ClientRecord, ProgramRecord, ReplyRecord, RequestRecord
 from hushnet.report import describe
 from hushnet.runtime import container
 from hushnet.runtime.files import PathLike
+from hushnet.runtime.inputs import check_seed
 from hushnet.runtime.resources import out_of_memory
 from hushnet.server import Means, Server
 
@@ -33,7 +34,7 @@ class EncryptedProgram(Program):
             record.program_id, record.before, record.plan.encoding, record.after
         )
         self._server = Server(record)
-        self._own_client: Client | None = None
+        self._own_client: EncryptedClient | None = None
 
     def __repr__(self) -> str:
         lookups = counted(sum(step.linear.size for step in self._record.plan.lookups), "lookup")
@@ -58,9 +59,9 @@ class EncryptedProgram(Program):
     def _ports(self) -> tuple[list[str], int]:
         return self._ends.ports
 
-    def client(self) -> Client:
+    def client(self) -> EncryptedClient:
         """A client with a new secret key. It holds none of the server's weights."""
-        return Client(self._ends)
+        return EncryptedClient(self._ends)
 
     def run(
         self,
@@ -78,21 +79,19 @@ class EncryptedProgram(Program):
         means = Means(threads, memory, workdir, cluster)
         if client is None:
             client = self._own_client = self._own_client or self.client()
-        elif not isinstance(client, Client):
-            raise InputError(f"client must be a hushnet.Client, not {type(client).__name__}.")
-        Keyed(client._record.program_id, "").require_program(self._record.program_id, "The client")
+        holder = EncryptedClient._of(client, self._record.program_id)
         with out_of_memory("running the program"):
             turns, single = to_turns(self._ends, inputs)
             with self._server.admitted(
-                turns[0].shape[1], client._run_id(turns, single), means
+                turns[0].shape[1], holder._run_id(turns, single), means
             ) as admission:
                 request, digest = self._stored_request(
-                    admission.folder, lambda: client._request(turns, single, means.threads)
+                    admission.folder, lambda: holder._request(turns, single, means.threads)
                 )
                 reply = self._server.evaluate(
-                    request, digest, lambda: client._keys(means.threads), admission
+                    request, digest, lambda: holder._keys(means.threads), admission
                 )
-                return client._outputs(reply)
+                return holder._outputs(reply)
 
     def _stored_request(
         self, folder: RunFolder | None, make: Callable[[], RequestRecord]

@@ -3,18 +3,24 @@
 from hushnet.device.program import DeviceProgram
 from hushnet.device.records import DeviceRecord, check_record
 from hushnet.encrypted_program import EncryptedProgram
+from hushnet.hybrid.program import HybridProgram
+from hushnet.hybrid.records import HybridRecord, check_hybrid
 from hushnet.program import Program
 from hushnet.records import ProgramRecord
 from hushnet.runtime import codec, container
 from hushnet.runtime.resources import out_of_memory
 
+Record = ProgramRecord | DeviceRecord | HybridRecord
+
 
 def load(path: container.Source) -> Program:
     """Reads what `Program.save` wrote."""
     with out_of_memory("loading a program"):
-        opened: container.Opened[ProgramRecord | DeviceRecord]
-        opened = container.load("program", ProgramRecord | DeviceRecord, path)
+        opened: container.Opened[Record] = container.load("program", Record, path)
         with opened.checking():
+            if isinstance(opened.content, HybridRecord):
+                check_hybrid(opened.content)
+                return HybridProgram(opened.content, opened.name)
             if isinstance(opened.content, DeviceRecord):
                 check_record(opened.content)
                 return DeviceProgram(opened.content, name=opened.name)

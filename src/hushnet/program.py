@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 from hushnet.arrays import Outputs
@@ -11,7 +10,7 @@ from hushnet.costs import Cost
 from hushnet.errors import InputError
 from hushnet.runtime import container
 from hushnet.runtime.files import PathLike
-from hushnet.text.generation import Generation
+from hushnet.text.generation import Writer
 
 
 @dataclass(frozen=True)
@@ -22,12 +21,7 @@ class Region:
     nodes: tuple[str, ...]
 
 
-def check_seed(seed: object) -> None:
-    if seed is not None and not (isinstance(seed, Integral) and int(seed) >= 0):
-        raise InputError(f"seed must be a whole number from 0 up, or None; it is {seed!r}.")
-
-
-class Program(ABC):
+class Program(Writer, ABC):
     """It comes from `hushnet.compile`, `hushnet.compile_llm` or `hushnet.load`."""
 
     _record: object
@@ -90,27 +84,6 @@ class Program(ABC):
     ) -> bytes:
         """The server's part of an encrypted program."""
         raise _in_the_clear()
-
-    def generate(
-        self,
-        prompt: str,
-        *,
-        max_tokens: int = 256,
-        temperature: float = 0.0,
-        top_p: float = 1.0,
-        seed: int | None = None,
-        system: str | None = None,
-        raw: bool = False,
-        threads: int | None = None,
-    ) -> Generation:
-        """Yields a language model's text, piece by piece.
-
-        temperature: 0 always takes the likeliest token.
-        top_p: draw from the likeliest tokens that together have this probability.
-        system: a system message for the chat template.
-        raw: continue the prompt as it is, without the chat template.
-        """
-        raise InputError("This program is no language model. Use run, or hushnet.compile_llm.")
 
 
 def _in_the_clear() -> InputError:

@@ -20,7 +20,7 @@ from hushnet.execution.stores import MemoryStore, RunFolder
 from hushnet.records import KeysRecord, ProgramRecord, ReplyRecord, RequestRecord
 from hushnet.runtime import container, units
 from hushnet.runtime.files import PathLike, as_path
-from hushnet.runtime.progress import progress
+from hushnet.runtime.progress import Report, progress
 from hushnet.runtime.resources import available_memory, memory_limit, thread_count
 
 if TYPE_CHECKING:
@@ -33,8 +33,15 @@ class Means:
     """What a run may use."""
 
     def __init__(
-        self, threads: int | None, memory: int | None, workdir: PathLike | None, cluster: object
+        self,
+        threads: int | None,
+        memory: int | None,
+        workdir: PathLike | None,
+        cluster: object,
+        report: Report | None = None,
     ) -> None:
+        """`report` replaces the progress bar, and may raise to stop the run."""
+        self.report = report
         self.threads = thread_count(threads)
         self.task_threads = self.threads if cluster is None or threads else 1
         self.memory, self.cluster = memory_limit(memory), cluster
@@ -48,6 +55,7 @@ class Admission:
     run: budget.RunPlan
     folder: RunFolder | None
     cluster: Cluster | None
+    report: Report | None
 
 
 @dataclass(frozen=True)
@@ -70,13 +78,22 @@ class Server:
         request = opened.content
         request.require_program(self.record.program_id, opened.name)
         with opened.checking():
-            arrays = [array for tensor in request.inputs for array in (tensor.seeds, tensor.bodies)]
-            samples = (
-                max(len(arrays[1]), 1) if arrays and arrays[1].ndim and not request.single else 1
-            )
-            sizes = (code.layout.size for code in self.plan.encoding.inputs)
-            check_forms(arrays, [form for size in sizes for form in tensor_forms(samples, size)])
+            self.check_request(request)
         return opened
+
+    def check_request(self, request: RequestRecord) -> None:
+        arrays = [array for tensor in request.inputs for array in (tensor.seeds, tensor.bodies)]
+        is_batch = arrays and arrays[1].ndim and not request.single
+        samples = max(len(arrays[1]), 1) if is_batch else 1
+        sizes = (code.layout.size for code in self.plan.encoding.inputs)
+        check_forms(arrays, [form for size in sizes for form in tensor_forms(samples, size)])
+
+    def check_keys(self, keys: KeysRecord) -> None:
+        forms = key_forms(self.plan.parameters) if self.plan.lookups else []
+        check_forms(keys.keys.parts if keys.keys else [], forms)
+
+    def forget_keys(self) -> None:
+        self._prepared = None
 
     def read_keys(self, source: container.Source, request: RequestRecord) -> KeysRecord:
         # Bytes can't change, so the same object needs no second checksum.
@@ -94,8 +111,7 @@ class Server:
                 "of the client that encrypted it."
             )
         with opened.checking():
-            forms = key_forms(self.plan.parameters) if self.plan.lookups else []
-            check_forms(keys.keys.parts if keys.keys else [], forms)
+            self.check_keys(keys)
         self._last_keys = (source, opened) if isinstance(source, bytes) else None
         return keys
 
@@ -106,29 +122,18 @@ class Server:
             folder = RunFolder(means.workdir, run_id) if means.workdir else None
             if folder:
                 stack.enter_context(folder.held())
-            earlier_size = folder.chunk_size() if folder else None
-            run = budget.RunPlan(
-                self.plan,
-                samples,
-                earlier_size or budget.usual_chunk_size(means.task_threads),
-                means.task_threads,
+            run = self._fitted(
+                samples, means, bool(folder), folder.chunk_size() if folder else None
             )
-            # Keys that are prepared already are either used again or dropped.
-            room = available_memory() + (
-                cost.prepared_key_bytes(self.plan) if self._prepared else 0
+            cluster = (
+                None if means.cluster is None else stack.enter_context(_connected(means.cluster))
             )
-            room, cluster = min(room, means.memory or room), None
-            if means.cluster is None:
-                run = budget.fit_memory(
-                    run, room, self.record.layers, on_disk=bool(folder), may_shrink=not earlier_size
-                )
+            if cluster:
+                cluster.check_memory(run)
+            else:
                 _log.info(
                     "The run needs %s of memory.", units.size(run.peak_bytes(on_disk=bool(folder)))
                 )
-            else:
-                budget.check_caller(run, room)
-                cluster = stack.enter_context(_connected(means.cluster))
-                cluster.check_memory(run)
             if folder:
                 budget.check_disk(
                     run,
@@ -137,7 +142,26 @@ class Server:
                     self.record.layers,
                     outputs_only=bool(cluster),
                 )
-            yield Admission(run, folder, cluster)
+            yield Admission(run, folder, cluster, means.report)
+
+    def check_fits(self, samples: int, means: Means) -> None:
+        """As `admitted`, for memory alone and with a workdir. It takes nothing."""
+        self._fitted(samples, means, True, None)
+
+    def _fitted(
+        self, samples: int, means: Means, on_disk: bool, earlier_size: int | None
+    ) -> budget.RunPlan:
+        size = earlier_size or budget.usual_chunk_size(means.task_threads)
+        run = budget.RunPlan(self.plan, samples, size, means.task_threads)
+        # Keys that are prepared already are either used again or dropped.
+        room = available_memory() + (cost.prepared_key_bytes(self.plan) if self._prepared else 0)
+        room = min(room, means.memory or room)
+        if means.cluster is not None:
+            budget.check_caller(run, room)
+            return run
+        return budget.fit_memory(
+            run, room, self.record.layers, on_disk=on_disk, may_shrink=not earlier_size
+        )
 
     def evaluate(
         self,
@@ -154,13 +178,15 @@ class Server:
         job.announce(
             cluster.threads * run.threads if cluster else min(run.threads, thread_count(None))
         )
+        report = admission.report
+        reporting = contextlib.nullcontext(report) if report else progress("Evaluating")
         if cluster:
             seeded = keys().keys
-            with progress("Evaluating") as job.report:
+            with reporting as job.report:
                 cluster.run(job, seeded)
         else:
             evaluator = self._evaluator(request.key_id, keys, run.threads)
-            with progress("Evaluating") as job.report:
+            with reporting as job.report:
                 run_locally(job, evaluator)
         return ReplyRecord(request.program_id, request.key_id, request.single, tuple(job.reply))
 

@@ -1,7 +1,7 @@
 """Where a program is to run."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 
 from hushnet.errors import InputError
@@ -13,7 +13,7 @@ FEWEST_BITS, MOST_BITS = 2, 10
 class Encrypted:
     """Run on encrypted data.
 
-    scheme: "tfhe", or "auto" for the cheapest one that is available.
+    scheme: "tfhe"; "ckks", for a hybrid program's linear layers; or "auto", the cheapest that fits.
     bits: the precision at each lookup. None takes the cheapest that meets `max_error`.
     max_error: the relative L2 error that the outputs may have against the original model's.
     exact: make results equal `Program.reference` bit for bit.
@@ -27,8 +27,12 @@ class Encrypted:
     failure_probability: float = 2**-128
 
     def __post_init__(self) -> None:
-        if self.scheme not in ("auto", "tfhe"):
-            raise InputError(f'The scheme {self.scheme!r} is not available. Use "tfhe" or "auto".')
+        if self.scheme not in ("auto", "tfhe", "ckks"):
+            raise InputError(
+                f'The scheme {self.scheme!r} is not available. Use "auto", "tfhe" or "ckks".'
+            )
+        if self.scheme == "ckks" and self.exact:
+            raise InputError('exact=True needs the scheme "tfhe" or "auto".')
         if self.bits is not None and not (
             isinstance(self.bits, Integral) and FEWEST_BITS <= self.bits <= MOST_BITS
         ):
@@ -82,8 +86,29 @@ class Device:
             listed = {name.partition(":")[0] for name in self.backends or ()} - {"reference"}
             if not (isinstance(self.only, Mapping) and listed.issuperset(self.only)):
                 raise InputError(
-                    'only must map names from backends to layers, as in {"native": ["Conv2d"]}; '
+                    'only must map back ends that backends= lists to layers, as in {"native": ["Conv2d"]}; '
                     f"it is {self.only!r}."
                 )
             only = {key: _names(x, f"only[{key!r}]", '["Conv2d"]') for key, x in self.only.items()}
             object.__setattr__(self, "only", only)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hybrid:
+    """Run some layers encrypted on the server, and the rest on the client.
+
+    remote: "linear" for every convolution and dense layer; or the names or kinds of layers.
+    encrypted: for the remote layers.
+    device: for the client's layers, whose weights the client holds.
+    """
+
+    remote: str | Sequence[str] = "linear"
+    encrypted: Encrypted = field(default_factory=Encrypted)
+    device: Device = field(default_factory=Device)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.remote, str) and self.remote == "linear"):
+            object.__setattr__(self, "remote", _names(self.remote, "remote", '["body"]'))
+        for name, kind in (("encrypted", Encrypted), ("device", Device)):
+            if not isinstance(value := getattr(self, name), kind):
+                raise InputError(f"{name} must be hushnet.{kind.__name__}(...); it is {value!r}.")

@@ -99,6 +99,30 @@ def test_computed_indices_work_in_the_clear_and_are_checked():
             program.run(x[0], [1, 5])
 
 
+def test_a_long_cumulative_sum_stays_small():
+    model, x = Apply(lambda x: x.cumsum(1) + x.flip(1).cumsum(1)), normal(3, 5000)
+    program = hushnet.compile(model, x, on("native"))
+    assert program.cost.peak_bytes < 20e6
+    assert_close(program.run(x), run_torch(model, x))
+
+
+def test_a_step_is_picked_by_a_computed_length():
+    class Model(nn.Module):
+        def forward(self, x, lengths):
+            return x[torch.arange(3), lengths - 1]
+
+    x, lengths = normal(3, 5, 4), np.array([5, 1, 0])
+    program = hushnet.compile(Model(), [(x, lengths)], on("native"))
+    assert_close(program.run(x, lengths), run_torch(Model(), x, lengths))
+    with pytest.raises(hushnet.InputError, match="The input is wrong"):
+        program.run(x, [6, 1, 1])
+
+
+def test_heavy_layers_that_are_left_to_numpy_are_announced():
+    with pytest.warns(UserWarning, match="will run slowly in NumPy"):
+        hushnet.compile(nn.Linear(4, 4).double(), normal(2, 4).astype(float), on("native"))
+
+
 def test_a_half_precision_model_runs_natively():
     model, x = (
         Apply(lambda x, dense: dense(x).relu(), nn.Linear(8, 8)).half(),
@@ -235,7 +259,7 @@ def test_the_commands(model, tmp_path):
     command("run m.hush x.npy -o y.npy")
     assert_close(np.load(tmp_path / "y.npy"), run_onnx(model, x=x))
     assert json.loads(command("inspect m.hush --json").stdout)["lookups"] == 0
-    assert "needs no keys" in command("keygen m.hush", succeeds=False).stderr
+    assert "runs in the clear" in command("keygen m.hush", succeeds=False).stderr
     assert (
         "--exact is for encrypted"
         in command("compile m.onnx x.npy --target device --exact", succeeds=False).stderr

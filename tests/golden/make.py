@@ -15,7 +15,9 @@ from torch import nn
 import hushnet
 from hushnet.backends.tfhe.parameters import Parameters
 from hushnet.encrypted_program import EncryptedProgram
+from hushnet.runtime import container
 from hushnet.runtime.container import VERSION
+from hushnet.server import Means
 
 
 class Model(nn.Module):
@@ -81,6 +83,25 @@ def write_device(folder):
     np.savez(folder / "language.npz", tokens=tokens, scores=program.reference(tokens)[-2:])
 
 
+def write_hybrid(folder):
+    torch.manual_seed(0)
+    folder.mkdir()
+    model, x = nn.Sequential(nn.Conv2d(3, 4, 3, 2), nn.ReLU()), torch.randn(1, 3, 9, 9)
+    np.savez(folder / "expected.npz", x=x, y=model(x).detach())
+    (program := hushnet.compile(model, x, hushnet.Hybrid())).save(folder / "program.hush")
+    (client := program.client()).save(folder / "client")
+    client.save_evaluation_keys(folder / "keys.hush")
+
+    def exchange(request):
+        container.write(folder / "request.hush", "request", lambda: request)
+        with program._server.evaluated(
+            request, "", "golden", lambda: client._keys(1), Means(1, None, None, None)
+        ) as reply:
+            return reply
+
+    program._machine.run([x], 1, client._link(exchange, 1))
+
+
 def write_encrypted(folder):
     torch.manual_seed(0)
     calibration = torch.randn(100, 1, 6)
@@ -96,6 +117,11 @@ def write_encrypted(folder):
 
 if __name__ == "__main__":
     version = Path(__file__).parent / f"v{VERSION}"
-    for folder, write_kind in ((version, write_encrypted), (version / "device", write_device)):
+    kinds = {
+        version: write_encrypted,
+        version / "device": write_device,
+        version / "hybrid": write_hybrid,
+    }
+    for folder, write_kind in kinds.items():
         if not folder.exists():
             write_kind(folder)

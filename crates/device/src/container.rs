@@ -81,7 +81,10 @@ impl<'a> Container<'a> {
 
     /// Anyone can write a checksum, so nothing relies on it for safety. The fuzzer starts here.
     pub fn read_unverified(file: &'a [u8]) -> Result<Self> {
-        require(file.get(8) == Some(&b'{'), "it doesn't begin as a hushnet file does")?;
+        if file.get(8) != Some(&b'{') {
+            let cause = "it doesn't begin as a hushnet file does. Make one with `hushnet compile`";
+            return Err(Error::Unavailable(cause.into()));
+        }
         let (_, header) = SafeTensors::read_metadata(file).map_err(damaged)?;
         let field = |name| {
             header.metadata().as_ref().and_then(|all| all.get(name)).map_or("", String::as_str)

@@ -24,8 +24,8 @@ impl Region {
             "native" => Ok(Self::Native(Box::new(native::Engine::new(payload, threads, memory)?))),
             "acl" => Ok(Self::Acl(Box::new(acl::Network::new(payload, threads, memory)?))),
             _ => Err(Error::Unavailable(format!(
-                "a part of it is for the back end {:?}, which needs Python. Compile it with \
-                 backends=[\"native\"]; its report says why a layer was refused",
+                "a part of it is for the back end {:?}, which needs Python. Put \"native\" \
+                 among its backends, and see its report for why a layer was refused",
                 backend.chars().take(40).collect::<String>()
             ))),
         }

@@ -1,6 +1,7 @@
 //! Keys, encryption and evaluation kernels. Every decision is the caller's: this crate checks
 //! sizes, not security or noise.
 
+pub mod ckks;
 mod error;
 mod job;
 pub mod linear;

@@ -1,13 +1,12 @@
 //! Bindings of the device's back ends. Arrays cross as bytes.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use hushnet_device::simd::InstructionSet;
 use hushnet_device::{Error, acl};
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
-use pyo3::exceptions::{PyIndexError, PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyIndexError, PyMemoryError, PyOSError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::work;
@@ -16,10 +15,7 @@ const POLL: Duration = Duration::from_millis(50);
 
 /// Runs `work` without the GIL.
 fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T, Error> + Send) -> PyResult<T> {
-    let outcome = py.detach(|| catch_unwind(AssertUnwindSafe(work)));
-    let outcome =
-        outcome.map_err(|_| PyRuntimeError::new_err("hushnet's core failed; this is a bug"))?;
-    outcome.map_err(|error| match error {
+    work::briefly(py, work, |error| match error {
         Error::Damaged(cause) => PyValueError::new_err(cause),
         Error::Unavailable(cause) => PyOSError::new_err(cause),
         Error::Input(cause) => PyIndexError::new_err(cause),

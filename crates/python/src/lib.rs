@@ -7,6 +7,7 @@ use numpy::{
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+mod ckks;
 mod device;
 #[cfg(feature = "tfhe")]
 mod tfhe;
@@ -40,6 +41,7 @@ fn accumulate_linear(
 fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(accumulate_linear, module)?)?;
     module.add("HAS_TFHE", cfg!(feature = "tfhe"))?;
+    ckks::register(module)?;
     device::register(module)?;
     #[cfg(feature = "tfhe")]
     tfhe::register(module)?;

@@ -38,6 +38,19 @@ pub fn slice_mut<'a, T: Element, D: Dimension>(
     Ok(array.as_slice_mut()?)
 }
 
+fn bug() -> PyErr {
+    PyRuntimeError::new_err("hushnet's core failed; this is a bug")
+}
+
+/// Runs `work` without the GIL, on the caller's thread. It is for work that is soon done.
+pub fn briefly<T: Send, E: Send>(
+    py: Python,
+    work: impl FnOnce() -> Result<T, E> + Send,
+    exception: fn(E) -> PyErr,
+) -> PyResult<T> {
+    py.detach(|| catch_unwind(AssertUnwindSafe(work))).map_err(|_| bug())?.map_err(exception)
+}
+
 /// Runs `work` without the GIL, and calls `progress` now and then with the share that is done.
 ///
 /// The pool lasts for one call, so no thread is left behind to hang a forked process.
@@ -65,11 +78,7 @@ pub fn run<T: Send>(
                     Err(RecvTimeoutError::Timeout) => {
                         Python::attach(poll).inspect_err(|_| job.cancel())?
                     }
-                    _ => {
-                        return Err(PyRuntimeError::new_err(
-                            "hushnet's core failed; this is a bug",
-                        ));
-                    }
+                    _ => return Err(bug()),
                 }
             }
         })

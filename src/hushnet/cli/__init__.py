@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from hushnet.cli import commands, compiling, demo, generating
+from hushnet.cli import commands, compiling, demo, generating, serving
 from hushnet.errors import Error
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ for _command in (
     commands.evaluate,
     commands.decrypt,
     generating.generate,
+    serving.serve,
 ):
     app.command()(_command)
 

@@ -29,7 +29,7 @@ def announce(path: Path) -> None:
 
 def _load_encrypted(path: Path) -> EncryptedProgram:
     if not isinstance(program := load(path), EncryptedProgram):
-        raise InputError(f"{path} runs in the clear, so it needs no keys. Use `hushnet run`.")
+        raise InputError(f"{path} has no single request and reply. Use `hushnet run`.")
     return program
 
 
@@ -43,7 +43,7 @@ def inspect(
 
 
 def run(
-    program: options.ProgramFile,
+    program: options.ProgramOrServer,
     inputs: options.InputFiles,
     output: options.ResultFile = None,
     simulate: Annotated[
@@ -56,8 +56,19 @@ def run(
     memory: options.Memory = None,
     workdir: options.Workdir = None,
     cluster: options.Cluster = None,
+    ca_file: options.Authority = None,
 ) -> None:
-    """Run a program on this machine; an encrypted one is encrypted, evaluated and decrypted."""
+    """Run a program, here or on a server. It makes any keys that it needs."""
+    if options.is_url(program):
+        if simulate or memory or workdir or cluster:
+            raise InputError("--simulate, --memory, --workdir and --cluster need a program's file.")
+        with options.connection(program, client, ca_file) as served:
+            check_output_name(output, served._ports[1])
+            options.check_destination(output, client, *inputs)
+            write_outputs(
+                served.run(*read_arrays(inputs, served._ports[0]), threads=threads), output
+            )
+        return
     loaded = load(program)
     check_output_name(output, loaded._ports[1])
     options.check_destination(output, program, *inputs)
@@ -80,12 +91,11 @@ def keygen(
     keys: options.KeysFile = _KEYS,
 ) -> None:
     """Make a secret key, and evaluation keys for the server."""
-    loaded = _load_encrypted(program)
+    holder = load(program).client()
     options.check_destination(keys, program, client)
-    holder = loaded.client()
     if (client / "secret.hush").is_file():
         saved = Client.load(client)
-        if saved._record.program_id == loaded._ends.program_id:
+        if saved._record.program_id == holder._record.program_id:
             print(f"Keeping the secret key that is in {client}.", file=sys.stderr)
             holder = saved
     holder.save(client)

@@ -11,7 +11,7 @@ from hushnet.cli import options
 from hushnet.cli.array_files import read_arrays
 from hushnet.cli.commands import announce
 from hushnet.errors import InputError
-from hushnet.targets import Device, Encrypted
+from hushnet.targets import Device, Encrypted, Hybrid
 
 
 def _given(**settings: Any) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def compile(
         Path | None, typer.Option("--output", "-o", help="By default, the model's name with .hush.")
     ] = None,
     target: Annotated[
-        str | None, typer.Option(help="encrypted, the default for ONNX; or device.")
+        str | None, typer.Option(help="encrypted, the default for ONNX; device; or hybrid.")
     ] = None,
     bits: Annotated[
         str | None,
@@ -52,7 +52,9 @@ def compile(
             "by default 4 for a language model, and otherwise float."
         ),
     ] = None,
-    scheme: Annotated[str | None, typer.Option(help="tfhe or auto.")] = None,
+    scheme: Annotated[
+        str | None, typer.Option(help="auto, tfhe, or for a hybrid program ckks.")
+    ] = None,
     max_error: Annotated[
         float | None, typer.Option(help="Relative L2 error against the model; 0.03 by default.")
     ] = None,
@@ -65,6 +67,12 @@ def compile(
     backend: Annotated[
         list[str] | None,
         typer.Option(help="A back end for the device. Repeat it, in order of preference."),
+    ] = None,
+    remote: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A hybrid program's remote layer; may be repeated. By default, all linear ones."
+        ),
     ] = None,
     group_size: Annotated[
         int | None, typer.Option(help="The device's weights that share a scale; 32 by default.")
@@ -80,11 +88,13 @@ def compile(
     """Compile an ONNX model or a language model into a program."""
     path = Path(model)
     is_onnx = path.suffix.lower() == ".onnx" or (bool(calibration) and not path.is_dir())
-    target = (target or ("encrypted" if is_onnx and not backend else "device")).lower()
+    usual = "hybrid" if remote else "encrypted" if is_onnx and not backend else "device"
+    if (target := (target or usual).lower()) != "hybrid":
+        _refuse(_given(remote=remote or None), "needs --target hybrid")
     encrypted = _given(scheme=scheme, max_error=max_error, exact=exact or None)
     if failure_probability is not None:
         encrypted["failure_probability"] = options.parse_probability(failure_probability)
-    chosen: Encrypted | Device
+    chosen: Encrypted | Device | Hybrid
     if target == "encrypted" and is_onnx:
         _refuse(_given(backend=backend or None, group_size=group_size), "needs --target device")
         chosen = Encrypted(bits=_parse_bits(bits, None), **encrypted)
@@ -92,8 +102,17 @@ def compile(
         _refuse(encrypted, "is for encrypted programs, and this one is for the device")
         width = _parse_bits(bits, None if is_onnx else 4)
         chosen = Device(backends=backend or None, bits=width, **_given(group_size=group_size))
+    elif target == "hybrid":
+        _refuse(_given(group_size=group_size), "needs --target device")
+        chosen = Hybrid(
+            remote="linear" if remote in (None, [], ["linear"]) else remote or [],
+            encrypted=Encrypted(bits=_parse_bits(bits, None), **encrypted),
+            device=Device(backends=backend or None),
+        )
     else:
-        known = "encrypted or device" if is_onnx else "device for a language model"
+        known = (
+            "encrypted, device or hybrid" if is_onnx else "device or hybrid for a language model"
+        )
         raise InputError(f"--target must be {known}; it is {target!r}.")
     if is_onnx:
         _refuse(_given(context=context), "is for language models")

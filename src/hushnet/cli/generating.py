@@ -20,7 +20,7 @@ def _read_prompt() -> str:
 
 
 def generate(
-    program: options.ProgramFile,
+    program: options.ProgramOrServer,
     prompt: Annotated[str, typer.Argument(help="The prompt, or - to read it from standard input.")],
     max_tokens: Annotated[int, typer.Option(help="The most tokens to write.")] = 256,
     temperature: Annotated[float, typer.Option(help="0 always takes the likeliest token.")] = 0.0,
@@ -33,9 +33,11 @@ def generate(
         bool, typer.Option("--raw", help="Continue the prompt as it is, without the template.")
     ] = False,
     threads: options.Threads = None,
+    ca_file: options.Authority = None,
 ) -> None:
     """Write text with a language model."""
-    generation = load(program).generate(
+    model = options.connection(program, None, ca_file) if options.is_url(program) else load(program)
+    generation = model.generate(
         _read_prompt() if prompt == "-" else prompt,
         max_tokens=max_tokens,
         temperature=temperature,

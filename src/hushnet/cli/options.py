@@ -8,10 +8,21 @@ from typing import Annotated
 import typer
 
 from hushnet.errors import InputError
+from hushnet.remote import Remote, connect
 from hushnet.runtime.files import reporting
 
 ProgramFile = Annotated[
     Path, typer.Argument(metavar="PROGRAM", help="A .hush file from `compile`.")
+]
+ProgramOrServer = Annotated[
+    str,
+    typer.Argument(
+        metavar="PROGRAM",
+        help="A .hush file, or a server's URL. A token is read from HUSHNET_TOKEN.",
+    ),
+]
+Authority = Annotated[
+    Path | None, typer.Option(help="With a URL: the certificate to trust for TLS.")
 ]
 InputFiles = Annotated[
     list[str],
@@ -38,6 +49,16 @@ Cluster = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="A Dask scheduler, such as tcp://127.0.0.1:8786."),
 ]
+
+
+def is_url(program: str) -> bool:
+    return program.lower().startswith(("http://", "https://"))
+
+
+def connection(url: str, client: Path | None, authority: Path | None) -> Remote:
+    return connect(
+        url, token=os.environ.get("HUSHNET_TOKEN") or None, verify=authority or True, client=client
+    )
 
 
 def parse_size(text: str | None) -> int | None:

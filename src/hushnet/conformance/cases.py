@@ -67,7 +67,7 @@ def _functions() -> Iterator[Case]:
             types = ["bool", dtype, dtype] if function == "where" else [dtype] * arity
             x = _inputs(*(((3, 37), each) for each in types))
             yield _case(f"{function} of {dtype}", x, [elementwise(function, *x)])
-    for source in ("float32", "int64", "bool", "float16"):
+    for source in ("float32", "int64", "int8", "uint8", "bool", "float16"):
         x = _inputs(((40,), source))
         targets = ("float32", "float64", "float16", "int8", "int64", "bool")
         yield _case(f"casts of {source}", x, [elementwise("cast", *x, dtype=t) for t in targets])

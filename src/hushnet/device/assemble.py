@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from hushnet.backends.contract import Backend
+from hushnet.backends.contract import Compiled
 from hushnet.backends.registry import find
 from hushnet.device.records import DeviceRecord, LayerRecord, Port, RegionRecord
 from hushnet.errors import Error, InputError, ModelError, first_line
@@ -19,11 +20,19 @@ from hushnet.passes.quantize import weights_of
 from hushnet.targets import Device
 
 
+class Compiler(Protocol):
+    """The part of a back end's contract that comes before any run."""
+
+    def check(self, node: Node) -> str | None: ...
+    def seconds(self, node: Node) -> float: ...
+    def compile(self, region: Graph) -> Compiled: ...
+
+
 @dataclass
 class Choice:
     """A back end as the user asked for it."""
 
-    backend: Backend
+    backend: Compiler
     name: str
     options: str
     only: Sequence[str] | None
@@ -47,7 +56,8 @@ class Choice:
 
 def assemble(
     graph: Graph, choices: Sequence[Choice], target: Device, higher_precision: Mapping[Origin, str]
-) -> DeviceRecord:
+) -> tuple[DeviceRecord, list[Part[Choice]]]:
+    """Also the part that each region was made from."""
     for pattern in (pattern for choice in choices for pattern in choice.only or ()):
         if not any(layer.matches(pattern) for layer in graph.layers()):
             kinds = ", ".join(sorted({layer.op for layer in graph.layers()}))
@@ -84,7 +94,7 @@ def assemble(
         group_size=int(target.group_size),
         trial=None,
         text=None,
-    )
+    ), divided.parts
 
 
 def _defining(node: Node, slots: Mapping[Node, int]) -> Node:
@@ -126,7 +136,9 @@ def _layers(
             sum(choice.seconds(node) for node, choice in own),
             ", ".join(dict.fromkeys(filter(None, (_precision(node) for node, _ in own)))),
             higher_precision.get(origin, ""),
-            tuple(dict.fromkeys(pair for node, _ in own for pair in divided.refusals[node])),
+            tuple(
+                dict.fromkeys(pair for node, _ in own for pair in divided.refusals[node] if pair[1])
+            ),
         )
         for origin, own in members.items()
     )

@@ -1,23 +1,23 @@
 """The way from a graph to a device program, which ends with a trial of it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
 
 from hushnet.arrays import Array
-from hushnet.backends.acl import can_run_here
 from hushnet.device.assemble import Choice, assemble
 from hushnet.device.executor import Executor
+from hushnet.device.machine import Machine
 from hushnet.device.program import DeviceProgram
 from hushnet.device.records import DeviceRecord, Trial
-from hushnet.errors import Error, warn
+from hushnet.errors import Error, counted, warn
 from hushnet.frontends.check import differences
 from hushnet.ir.graph import Graph, Node
 from hushnet.ir.problems import Origin
-from hushnet.ir.quantized import Format
+from hushnet.ir.quantized import Format, Quantized
 from hushnet.ir.reference import evaluate, sample_groups
 from hushnet.passes.quantize import quantize, typical_inputs
 from hushnet.passes.simplify import simplify
@@ -52,35 +52,63 @@ def backend_choices(target: Device) -> list[list[Choice]]:
 def compile_for_device(
     graph: Graph, samples: Sequence[Array], target: Device, lists: Sequence[Sequence[Choice]]
 ) -> DeviceProgram:
-    largest = max(node.size for node in graph.nodes if node.secret)
-    count = sample_groups(_MOST_SAMPLES, 2 * largest)[0].stop
-    chosen = _spread(samples, count)
-    expected = evaluate(graph, chosen)
-    graph = in_float = simplify(graph)
-    left: dict[Origin, str] = {}
-    if format := format_of(target):
-        typical = (
-            typical_inputs(graph, _spread(samples, _CALIBRATION_SHARE * count))
-            if format.bits == 4
-            else {}
-        )
-        graph, left = quantize(graph, format, typical, lambda node: _refusal(node, lists[0]))
+    chosen = trial_samples(graph, samples)
+    expected, in_float, format = evaluate(graph, chosen), simplify(graph), format_of(target)
+    graph, left = quantized(in_float, samples, target, lists[0], lambda _: False)
     record, seconds = _fastest(graph, lists, target, left, chosen)
     if seconds:
         found = Executor(record, 1, "The program").run(chosen)
-        error = float(np.nan_to_num(differences(found, expected), nan=1, posinf=1).max())
-        unquantized = _fastest(in_float, lists, target, {}, chosen)[1] if format else None
+        error = error_of(found, expected)
+        is_quantized = any(isinstance(node.op, Quantized) for node in graph.nodes)
+        unquantized = _fastest(in_float, lists, target, {}, chosen)[1] if is_quantized else None
         record = replace(record, trial=Trial(processor(), seconds, unquantized, error))
         if error > _NOTABLE_ERROR[target.bits]:
             cure = (
                 "Use more bits" if format else "Unless rounding decides them, try another back end"
             )
             warn(f"The program's outputs differ from the model's by {error:.0%}. {cure}.")
+    _warn_of_reference(record, lists[0])
     return DeviceProgram(record, graph=graph)
 
 
-def _spread(samples: Sequence[Array], count: int) -> list[Array]:
+def _warn_of_reference(record: DeviceRecord, choices: Sequence[Choice]) -> None:
+    left = (region for region in record.regions if region.backend == "reference")
+    slow = [record.layers[number] for region in left for number in region.layers]
+    if any(choice.name == "native" for choice in choices) and (
+        heavy := [x for x in slow if x.weights]
+    ):
+        warn(
+            f"{counted(len(heavy), 'layer')} with weights, from {heavy[0].origin} on, will run "
+            "slowly in "
+            "NumPy; the report says why. A float32 model, with bits= for fewer, is much faster."
+        )
+
+
+def trial_samples(graph: Graph, samples: Sequence[Array], times: int = 1) -> list[Array]:
+    """As many as are quick to run, or so many times that."""
+    largest = max(node.size for node in graph.nodes if node.secret)
+    count = times * sample_groups(_MOST_SAMPLES, 2 * largest)[0].stop
     return [array[:: max(1, len(array) // count)][:count] for array in samples]
+
+
+def error_of(found: Sequence[Array], expected: Sequence[Array]) -> float:
+    return float(np.nan_to_num(differences(found, expected), nan=1, posinf=1).max())
+
+
+def quantized(
+    graph: Graph,
+    samples: Sequence[Array] | None,
+    target: Device,
+    choices: Sequence[Choice],
+    is_exempt: Callable[[Node], bool],
+) -> tuple[Graph, dict[Origin, str]]:
+    """Also says why each other layer stays in float."""
+    if not (format := format_of(target)):
+        return graph, {}
+    typical = {}
+    if samples is not None and format.bits == 4:
+        typical = typical_inputs(graph, trial_samples(graph, samples, _CALIBRATION_SHARE))
+    return quantize(graph, format, typical, lambda node: _refusal(node, choices), is_exempt)
 
 
 def _refusal(node: Node, choices: Sequence[Choice]) -> str | None:
@@ -99,13 +127,13 @@ def _fastest(
     samples: Sequence[Array],
 ) -> tuple[DeviceRecord, float | None]:
     """With its time, unless it can't run on this machine."""
-    records = [assemble(graph, lists[0], target, left)]
-    if any(region.backend == "acl" for region in records[0].regions) and not can_run_here():
-        return records[0], None
-    executors = [Executor(records[0], 1, "The program")]
+    first = assemble(graph, lists[0], target, left)[0]
+    if not Machine(first, "").can_run_here:
+        return first, None
+    executors = [Executor(first, 1, "The program")]
     for choices in lists[1:]:
         try:
-            executors.append(Executor(assemble(graph, choices, target, left), 1, "The program"))
+            executors.append(Executor(assemble(graph, choices, target, left)[0], 1, "The program"))
             executors[-1].run([array[:1] for array in samples])
         except Error:  # The user didn't ask for this back end, so its failure is no fault.
             del executors[1:]

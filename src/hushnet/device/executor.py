@@ -1,7 +1,8 @@
 """Runs a program's regions in order."""
 
-from collections import deque
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from hushnet.device.records import DeviceRecord, Port, RegionRecord
 from hushnet.errors import Error, FormatError, InputError, ModelError, ResourceError, first_line
 from hushnet.ir.reference import sample_groups
 from hushnet.runtime.resources import out_of_memory
+
+Link: TypeAlias = Callable[[int, Sequence[Array]], Sequence[Array]]
+"""Runs the remote region of that number."""
 
 
 class Executor:
@@ -31,6 +35,7 @@ class Executor:
             name,
             backends or {},
         )
+        self.link: Link | None = None
         self._runners = list(map(self._load, record.regions))
         last_reader = {x.slot: region for region in record.regions for x in region.inputs}
         wanted = {port.slot for port in record.outputs}
@@ -48,6 +53,8 @@ class Executor:
         ]
 
     def _load(self, region: RegionRecord) -> Runner:
+        if region.is_remote:
+            return _Linked(self, int(region.options))
         backend = self._backends.get(region.backend) or find(f"{region.backend}:{region.options}")
         try:
             with out_of_memory("loading a program"):
@@ -143,21 +150,12 @@ class Executor:
         return results
 
 
-class Executors:
-    """Keeps one for the next call. A caller that finds it taken gets another."""
+class _Linked(SequenceRunner):
+    """A region on the server."""
 
-    def __init__(self, record: DeviceRecord, name: str) -> None:
-        self._record, self._name = record, name
-        self._idle: deque[Executor] = deque(maxlen=1)
+    def __init__(self, executor: Executor, number: int) -> None:
+        # A strong reference would keep the executor's arenas until a collection of cycles.
+        self._executor, self._number = weakref.proxy(executor), number
 
-    def take(self, threads: int) -> Executor:
-        try:
-            if (executor := self._idle.pop()).threads == threads:
-                return executor
-            del executor  # Its memory goes before the new one's comes.
-        except IndexError:
-            pass
-        return Executor(self._record, threads, self._name)
-
-    def give_back(self, executor: Executor) -> None:
-        self._idle.append(executor)
+    def at(self, position: int, inputs: Sequence[Array], wants_outputs: bool) -> Sequence[Array]:
+        return self._executor.link(self._number, inputs) if wants_outputs else []

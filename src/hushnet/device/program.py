@@ -1,31 +1,31 @@
 """A program that runs in the clear."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from hushnet.arrays import Array, Outputs, as_outputs
+from hushnet.arrays import Outputs, as_outputs
 from hushnet.client import Client
 from hushnet.costs import Cost
-from hushnet.device.executor import Executors
+from hushnet.device.machine import Machine
 from hushnet.device.records import DeviceRecord
 from hushnet.device.report import cost_of, describe
-from hushnet.errors import InputError, ResourceError, counted, first_line
-from hushnet.ir.graph import Graph, placeholder
+from hushnet.errors import InputError, counted, first_line
+from hushnet.ir.graph import Graph
 from hushnet.ir.reference import evaluate
-from hushnet.program import Program, Region, check_seed
-from hushnet.runtime import units
+from hushnet.program import Program, Region
 from hushnet.runtime.files import PathLike
-from hushnet.runtime.inputs import read_inputs
-from hushnet.runtime.resources import available_memory, memory_limit, out_of_memory, thread_count
-from hushnet.text.generation import Feed, Generation, Sampling
+from hushnet.runtime.inputs import check_seed, read_inputs
+from hushnet.runtime.resources import memory_limit, out_of_memory, thread_count
+from hushnet.text.generation import Feed
 from hushnet.text.tokens import Tokens
 
-_SURELY_FITS = 2**26
-"""Asking the system how much is free takes longer than a small model's run."""
+
+def regions_of(record: DeviceRecord) -> tuple[Region, ...]:
+    return tuple(
+        Region(region.backend, tuple(record.layers[i].origin.name for i in region.layers))
+        for region in record.regions
+    )
 
 
 class DeviceProgram(Program):
@@ -35,10 +35,7 @@ class DeviceProgram(Program):
         self, record: DeviceRecord, *, name: str = "The program", graph: Graph | None = None
     ) -> None:
         """A file holds only what the back ends need, so only a new program has its `graph`."""
-        self._record, self._name, self._graph = record, name, graph
-        self._inputs = [placeholder(port.name, port.shape, port.dtype) for port in record.inputs]
-        self._output_bytes = sum(y.size * np.dtype(y.dtype).itemsize for y in record.outputs)
-        self._executors = Executors(record, name)
+        self._record, self._graph, self._machine = record, graph, Machine(record, name)
 
     def __repr__(self) -> str:
         return f"<hushnet.Program for the device, {counted(len(self._record.regions), 'region')}>"
@@ -49,11 +46,7 @@ class DeviceProgram(Program):
 
     @property
     def regions(self) -> tuple[Region, ...]:
-        layers = self._record.layers
-        return tuple(
-            Region(region.backend, tuple(layers[i].origin.name for i in region.layers))
-            for region in self._record.regions
-        )
+        return regions_of(self._record)
 
     @property
     def _ports(self) -> tuple[list[str], int]:
@@ -74,27 +67,7 @@ class DeviceProgram(Program):
         """A language model takes a sequence's tokens, and gives the scores after each."""
         if client is not None or cluster is not None:
             raise InputError("This program runs in the clear, here. Leave out client and cluster.")
-        threads = thread_count(threads)
-        with out_of_memory("running the program"):
-            arrays, single = read_inputs(self._inputs, inputs)
-            self._admit(len(arrays[0]), memory_limit(memory))
-            executor = self._executors.take(threads)
-            try:
-                return as_outputs(executor.run(arrays), single)
-            finally:
-                self._executors.give_back(executor)
-
-    def _admit(self, samples: int, limit: int | None) -> None:
-        outputs = samples * self._output_bytes
-        if limit is not None and self.cost.peak_bytes + outputs > limit:
-            needed, room = self.cost.peak_bytes + outputs, f"memory= allows {units.size(limit)}"
-        elif outputs > _SURELY_FITS and outputs > (free := available_memory()):
-            needed, room = outputs, f"{units.size(free)} is free"
-        else:
-            return
-        raise ResourceError(
-            f"The run needs {units.size(needed)}, and {room}. Use fewer samples or fewer bits."
-        )
+        return self._machine.run(inputs, thread_count(threads), None, memory_limit(memory))
 
     def simulate(self, *inputs: Any, seed: int | None = None) -> Outputs:
         check_seed(seed)
@@ -105,7 +78,7 @@ class DeviceProgram(Program):
         if self._graph is None:
             return self.run(*inputs)
         with out_of_memory("running the reference"):
-            arrays, single = read_inputs(self._inputs, inputs)
+            arrays, single = read_inputs(self._machine.inputs, inputs)
             try:
                 return as_outputs(evaluate(self._graph, arrays), single)
             except IndexError as error:
@@ -113,42 +86,5 @@ class DeviceProgram(Program):
                     f"The input is wrong: {first_line(error)}. Check its values."
                 ) from error
 
-    @cached_property
-    def _tokens(self) -> Tokens | None:
-        return Tokens(self._record.text, self._name) if self._record.text else None
-
-    def generate(
-        self,
-        prompt: str,
-        *,
-        max_tokens: int = 256,
-        temperature: float = 0.0,
-        top_p: float = 1.0,
-        seed: int | None = None,
-        system: str | None = None,
-        raw: bool = False,
-        threads: int | None = None,
-    ) -> Generation:
-        if self._tokens is None:
-            return super().generate(prompt)
-        check_seed(seed)
-        sampling, count = Sampling(max_tokens, temperature, top_p, seed), thread_count(threads)
-        return Generation(
-            self._tokens, self._tokens.prompt(prompt, system, raw), sampling, self._feed(count)
-        )
-
-    @contextmanager
-    def _feed(self, threads: int) -> Iterator[Feed]:
-        """Each generation has a cache of its own, so several can be under way."""
-        executor = self._executors.take(threads)
-
-        def feed(tokens: Array, position: int) -> Array:
-            if len(tokens) > 1:
-                executor.run([tokens[:-1]], position, wants_outputs=False)
-            return np.ravel(executor.run([tokens[-1:]], position + len(tokens) - 1)[0])
-
-        try:
-            with out_of_memory("generating"):
-                yield feed
-        finally:
-            self._executors.give_back(executor)
+    def _language(self, threads: int) -> tuple[Tokens, AbstractContextManager[Feed]]:
+        return self._machine.tokens, self._machine.feed(threads)

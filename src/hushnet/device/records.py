@@ -40,6 +40,10 @@ class RegionRecord:
     memory_bytes: int
     layers: tuple[int, ...]
 
+    @property
+    def is_remote(self) -> bool:
+        return self.backend in ("ckks", "tfhe")
+
 
 @dataclass(frozen=True)
 class LayerRecord:
@@ -77,8 +81,12 @@ class DeviceRecord:
     trial: Trial | None
     text: TextRecord | None
 
+    @property
+    def peak_bytes(self) -> int:
+        return sum(region.payload.size + region.memory_bytes for region in self.regions)
 
-def check_record(record: DeviceRecord) -> None:
+
+def check_record(record: DeviceRecord, *, may_be_remote: bool = False) -> None:
     """Raises ValueError unless the regions fit together. Each back end checks its own payload."""
     slots: list[tuple[int, str]] = []
 
@@ -104,6 +112,8 @@ def check_record(record: DeviceRecord) -> None:
         define(region.outputs)
         has_layers = all(0 <= number < len(record.layers) for number in region.layers)
         is_bytes = (region.payload.dtype.name, region.payload.ndim) == ("uint8", 1)
+        if region.is_remote and not may_be_remote:
+            raise ValueError("a region needs a server")
         if not (has_layers and is_bytes and region.inputs and 0 <= region.memory_bytes < 2**63):
             raise ValueError("a region is malformed")
     read(record.outputs)

@@ -1,7 +1,7 @@
 """What a device program costs, as numbers and as text."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from hushnet.costs import Cost, LayerCost
 from hushnet.device.records import DeviceRecord, Port
@@ -35,7 +35,7 @@ def cost_of(record: DeviceRecord) -> Cost:
     )
     return Cost(
         seconds=seconds,
-        peak_bytes=sum(region.payload.size + region.memory_bytes for region in record.regions),
+        peak_bytes=record.peak_bytes,
         needs_workdir=False,
         disk_bytes=0,
         key_bytes=0,
@@ -67,15 +67,17 @@ def _regions(record: DeviceRecord) -> list[str]:
             f"{len(names)}, from {names[0]} to {names[-1]}" if len(names) > 2 else ", ".join(names)
         )
         place = f"{region.backend}:{region.options}".rstrip(":")
+        place = f"server, {region.backend}" if region.is_remote else place
+        size = "" if region.is_remote else units.size(region.payload.size)
         counts = map(str, (len(region.inputs), len(region.outputs)))
-        rows.append((str(number), place, span, *counts, units.size(region.payload.size)))
+        rows.append((str(number), place, span, *counts, size))
     return table(rows, 3)
 
 
 def _facts(record: DeviceRecord, cost: Cost) -> dict[str, str]:
     facts = {"Inputs": _signature(record.inputs), "Outputs": _signature(record.outputs)}
     facts["Precision"] = "float"
-    if record.bits:
+    if any(layer.weights.endswith("bits") for layer in record.layers):
         facts["Precision"] = (
             f"{record.bits}-bit weights in groups of {record.group_size}, 8-bit activations"
         )
@@ -102,7 +104,7 @@ def _facts(record: DeviceRecord, cost: Cost) -> dict[str, str]:
     return facts
 
 
-def describe(record: DeviceRecord, cost: Cost) -> str:
+def describe(record: DeviceRecord, cost: Cost, more_facts: Mapping[str, str] | None = None) -> str:
     rows = [("Layer", "Kind", "Runs on", "Weights", "Time")]
     for layer, own in zip(record.layers, cost.layers, strict=True):
         time = units.duration(own.seconds) if own.seconds >= 5e-6 else ""
@@ -125,6 +127,6 @@ def describe(record: DeviceRecord, cost: Cost) -> str:
             "",
             *_by_reason("Refused", refused),
             *_by_reason("Left at a higher precision", higher),
-            *facts_table(_facts(record, cost)),
+            *facts_table(_facts(record, cost) | dict(more_facts or {})),
         ]
     )

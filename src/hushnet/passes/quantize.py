@@ -78,13 +78,14 @@ def quantize(
     format: Format,
     typical: Mapping[Node, Array],
     refusal: Callable[[Node], str | None],
+    is_exempt: Callable[[Node], bool],
 ) -> tuple[Graph, dict[Origin, str]]:
     """Also says why each other layer stays in float. `refusal` speaks for the back ends."""
     left: dict[Origin, str] = {}
     shared: dict[tuple[Node, type], tuple[Node, Node]] = {}
 
     def replacement(node: Node, inputs: Sequence[Node]) -> Node | None:
-        if not (weights := weights_of(node)):
+        if not (weights := weights_of(node)) or is_exempt(node):
             return None
         try:
             op, arranged = _planned(node, weights.value, format)

@@ -98,14 +98,19 @@ def write(path: PathLike, kind: str, make: Callable[[], object], *, secret: bool
 
 
 def load(
-    kind: str, schema: type[T] | UnionType, source: Source, *, copy: bool = False
+    kind: str,
+    schema: type[T] | UnionType,
+    source: Source,
+    *,
+    copy: bool = False,
+    name: str | None = None,
 ) -> Opened[T]:
     """Arrays are views of the source, unless `copy` frees them from a file that may change."""
     if isinstance(source, bytes | bytearray | memoryview):
-        name = f"The data given as the {kind}"
+        name = name or f"The data given as the {kind}"
         data: _Buffer = bytes(source)
     elif isinstance(source, str) or hasattr(source, "__fspath__"):
-        name, data = str(source), mapped(as_path(source))
+        name, data = name or str(source), mapped(as_path(source))
     else:
         raise InputError(f"The {kind} must be bytes or a path, not {type(source).__name__}.")
     with _damage_to(name):

@@ -1,6 +1,7 @@
 """Turns what users pass into checked arrays."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -104,3 +105,8 @@ def require_equal_lengths(arrays: Sequence[Array], label: str) -> None:
             f"{label} have {' and '.join(str(len(array)) for array in arrays)} samples. "
             "Give the same number for each."
         )
+
+
+def check_seed(seed: object) -> None:
+    if seed is not None and not (isinstance(seed, Integral) and int(seed) >= 0):
+        raise InputError(f"seed must be a whole number from 0 up, or None; it is {seed!r}.")

@@ -14,6 +14,8 @@ import numpy as np
 from hushnet import _core
 from hushnet.arrays import Array
 from hushnet.errors import InputError, ModelError, warn
+from hushnet.runtime.inputs import check_seed
+from hushnet.runtime.resources import thread_count
 from hushnet.text.tokens import Prompt, Tokens
 
 Feed: TypeAlias = Callable[[Array, int], Array]
@@ -28,6 +30,7 @@ class Sampling:
     seed: int | None
 
     def __post_init__(self) -> None:
+        check_seed(self.seed)
         if not (isinstance(self.max_tokens, Integral) and self.max_tokens >= 1):
             raise InputError(
                 f"max_tokens must be a whole number from 1 up; it is {self.max_tokens!r}."
@@ -101,3 +104,37 @@ class Generation(Iterator[str]):
                 elif position == tokens.record.context:
                     self.stop_reason = "context"
                 yield token
+
+
+def no_language_model() -> InputError:
+    return InputError("This program is no language model. Use run, or hushnet.compile_llm.")
+
+
+class Writer:
+    """What may hold a language model."""
+
+    def _language(self, threads: int) -> tuple[Tokens, AbstractContextManager[Feed]]:
+        raise no_language_model()
+
+    def generate(
+        self,
+        prompt: str,
+        *,
+        max_tokens: int = 256,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        seed: int | None = None,
+        system: str | None = None,
+        raw: bool = False,
+        threads: int | None = None,
+    ) -> Generation:
+        """Yields a language model's text, piece by piece.
+
+        temperature: 0 always takes the likeliest token.
+        top_p: draw from the likeliest tokens that together have this probability.
+        system: a system message for the chat template.
+        raw: continue the prompt as it is, without the chat template.
+        """
+        tokens, model = self._language(thread_count(threads))
+        sampling = Sampling(max_tokens, temperature, top_p, seed)
+        return Generation(tokens, tokens.prompt(prompt, system, raw), sampling, model)

@@ -1,4 +1,4 @@
-"""Lowers elementwise nodes. Those on floats and truth values fuse into one pass over memory."""
+"""Lowers elementwise nodes. Those on floats, truth values and bytes fuse into one pass over memory."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from hushnet.ir.operators import Elementwise
 
 _MOST_FUSED = 12
 """With three operands and two instructions each, these fit the core's 64 values."""
+_TYPES = {"float32", "bool", "int8", "uint8"}
 _LOGIC = {"and": "mul", "or": "max"}
 _GIVE_TRUTH = PREDICATES | {"and", "cast", "not", "or", "where", "xor"}
 
@@ -19,20 +20,28 @@ def _function(node: Node) -> str:
 
 
 def _fuses(node: Node) -> bool:
-    types = {x.dtype for x in (node, *node.inputs)}
-    is_sound = node.dtype == "float32" or _function(node) in _GIVE_TRUTH
-    return bool(_function(node)) and is_sound and types <= {"float32", "bool"}
+    """A float holds a small integer exactly, so those may come in, and go out through a cast."""
+    function = _function(node)
+    is_sound = node.dtype == "float32" or function in (
+        _GIVE_TRUTH if node.dtype == "bool" else ("cast",)
+    )
+    return bool(function) and is_sound and {x.dtype for x in (node, *node.inputs)} <= _TYPES
 
 
 def fused_groups(graph: Graph, taken: set[Node]) -> list[list[Node]]:
-    """Only the last node of each group has a value in memory."""
+    """Only the last node of each group has a value in memory. Storing is what makes an integer."""
     consumers, outputs = graph.consumers(), set(graph.outputs)
     last_of: dict[Node, Node] = {}
     groups: dict[Node, list[Node]] = {}
     for node in reversed(graph.nodes):
         if _fuses(node) and node not in taken:
             last, *others = {last_of.get(user, node) for user in consumers[node]} or {node}
-            if others or node in outputs or len(groups.get(last, ())) == _MOST_FUSED:
+            if (
+                others
+                or node in outputs
+                or "int" in node.dtype
+                or len(groups.get(last, ())) == _MOST_FUSED
+            ):
                 last = node
             last_of[node] = last
             groups.setdefault(last, []).insert(0, node)

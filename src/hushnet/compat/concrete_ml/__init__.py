@@ -5,9 +5,16 @@ from hushnet.compat.concrete_ml.compile import (
     compile_onnx_model,
     compile_torch_model,
 )
+from hushnet.compat.concrete_ml.deployment import FHEModelClient, FHEModelDev, FHEModelServer
+from hushnet.compat.concrete_ml.hybrid import HybridFHEMode, HybridFHEModel
 from hushnet.compat.concrete_ml.module import QuantizedModule
 
 __all__ = [
+    "FHEModelClient",
+    "FHEModelDev",
+    "FHEModelServer",
+    "HybridFHEMode",
+    "HybridFHEModel",
     "QuantizedModule",
     "compile_brevitas_qat_model",
     "compile_onnx_model",

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hushnet.arrays import Array, Outputs
-from hushnet.client import Client
+from hushnet.client import EncryptedClient
 from hushnet.encrypted_program import EncryptedProgram
 from hushnet.errors import InputError, counted, warn
 from hushnet.ir.graph import Node
@@ -108,9 +108,9 @@ class Circuit:
 
     def __init__(self, module: QuantizedModule) -> None:
         self._module = module
-        self._client: Client | None = None
+        self._client: EncryptedClient | None = None
 
-    def _holder(self) -> Client:
+    def _holder(self) -> EncryptedClient:
         self._client = self._client or self._module.program.client()
         return self._client
 
@@ -130,7 +130,7 @@ class Circuit:
             self._client = self._seeded_client(seed, encryption_seed)
         self._holder().evaluation_keys()
 
-    def _seeded_client(self, seed: int | None, encryption_seed: int | None) -> Client:
+    def _seeded_client(self, seed: int | None, encryption_seed: int | None) -> EncryptedClient:
         ends, secret, entropy = self._module.program._ends, None, None
         if seed is not None:
             parameters = ends.encoding.parameters
@@ -140,7 +140,7 @@ class Circuit:
             )
         if encryption_seed is not None:
             entropy = (_stream(f"encryption {i}", encryption_seed, 16) for i in itertools.count())
-        return Client(ends, secret, entropy)
+        return EncryptedClient(ends, secret, entropy)
 
     def encrypt(self, *q_x: Any) -> bytes:
         return self._holder().encrypt(*self._module._inputs.reals(q_x))

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::function::Function;
-use crate::DType::{Bool, Float32};
+use crate::DType::{Bool, Float32, Int8, Uint8};
 use crate::error::{Result, require};
 use crate::native::check::Checker;
 use crate::native::context::Context;
@@ -27,8 +27,9 @@ pub struct Map {
 
 impl Map {
     pub fn check(&self, c: &mut Checker) -> Result {
-        let type_of =
-            |c: &Checker, view| Ok(if c.number_type(view)? == Bool { Bool } else { Float32 });
+        let type_of = |c: &Checker, view| {
+            c.number_type(view).map(|found| if found.size() == 1 { found } else { Float32 })
+        };
         require(
             c.writes(&self.target, type_of(c, &self.target)?, self.width)? == 1,
             "a map has rows",
@@ -49,9 +50,9 @@ impl Map {
     }
 
     pub fn run<S: Simd>(&self, s: S, cx: &Context) -> Result {
-        let mut sources = [(&[] as &[u8], false); MOST_VALUES];
+        let mut sources = [(&[] as &[u8], Float32); MOST_VALUES];
         for (source, view) in sources.iter_mut().zip(&self.sources) {
-            *source = (cx.read(view), cx.dtype(view.buffer) == Bool);
+            *source = (cx.read(view), cx.dtype(view.buffer));
         }
         let (target, dtype) = (cx.write::<u8>(&self.target), cx.dtype(self.target.buffer));
         cx.split(
@@ -66,7 +67,15 @@ impl Map {
                     let mut rooms = scratch.chunks_exact_mut(PIECE).map(|room| &mut room[..length]);
                     for (number, (view, room)) in self.sources.iter().zip(&mut rooms).enumerate() {
                         values[number] = match (sources[number], &view.axes[..]) {
-                            ((bytes, true), _) => {
+                            ((bytes, Uint8), _) => {
+                                view.gather(bytes, first, room, f32::from);
+                                room
+                            }
+                            ((bytes, Int8), _) => {
+                                view.gather(bytes, first, room, |x| f32::from(x as i8));
+                                room
+                            }
+                            ((bytes, Bool), _) => {
                                 view.gather(bytes, first, room, |x| f32::from(x != 0));
                                 room
                             }
@@ -100,6 +109,9 @@ impl Map {
                             .iter_mut()
                             .zip(values[last])
                             .for_each(|(out, &x)| *out = u8::from(x != 0.0));
+                    } else if dtype != Float32 {
+                        let low_byte = |x: f32| (x.trunc() + math::ROUNDER).to_bits() as u8;
+                        out().iter_mut().zip(values[last]).for_each(|(out, &x)| *out = low_byte(x));
                     }
                 }
             },

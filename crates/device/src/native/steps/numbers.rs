@@ -41,7 +41,7 @@ macro_rules! conversions {
                 let out = self.1.row(place * self.0.size(), self.0.size());
                 match self.0 {
                     $(DType::$name => out.copy_from_slice(bytes_of(&(x.whole() as $integer))),)*
-                    DType::Float16 => out.copy_from_slice(bytes_of(&f16::from_f64(x.real()))),
+                    DType::Float16 => out.copy_from_slice(bytes_of(&to_half(x.real()))),
                     DType::Float32 => out.copy_from_slice(bytes_of(&(x.real() as f32))),
                     DType::Float64 => out.copy_from_slice(bytes_of(&x.real())),
                     DType::Bool | DType::Block => out[0] = (x.real() != 0.0).into(),
@@ -52,6 +52,11 @@ macro_rules! conversions {
 }
 
 conversions!(Int8: i8, Int16: i16, Int32: i32, Int64: i64, Uint8: u8, Uint16: u16, Uint32: u32, Uint64: u64);
+
+/// Without hardware for it, `half` drops a double's low bits before it rounds.
+fn to_half(x: f64) -> f16 {
+    if f64::from(x as f32) == x { f16::from_f32(x as f32) } else { f16::from_f64(x) }
+}
 
 fn numbers<'a>(cx: &Context<'a>, view: &View) -> Numbers<'a> {
     Numbers(cx.dtype(view.buffer), cx.read(view))
@@ -147,11 +152,17 @@ fn compare(a: Number, b: Number) -> Ordering {
     }
 }
 
+/// Orders floats as `compare` does. With its index below it, one can be sorted as a plain integer.
+fn ordered_bits(x: f32) -> u32 {
+    let bits = (x + 0.0).to_bits();
+    if x.is_nan() { u32::MAX } else { bits ^ ((bits as i32 >> 31) as u32 | 1 << 31) }
+}
+
 impl Rank {
     pub fn check(&self, c: &mut Checker) -> Result {
         let rows = c.writes_samples(&self.target, DType::Int64, self.count)?;
         c.reads_exactly(rows, &self.source, c.number_type(&self.source)?, self.length)?;
-        c.needs_scratch(self.length);
+        c.needs_scratch(2 * self.length);
         require(
             self.count <= self.length && self.length <= u32::MAX as usize,
             "a ranking is too long",
@@ -166,18 +177,35 @@ impl Rank {
     fn run_portably(&self, cx: &Context) {
         let (source, target) = (numbers(cx, &self.source), cx.write::<i64>(&self.target));
         cx.split(Portable, cx.share(self.target.len()), 20 * self.length, |rows, scratch| {
-            let order: &mut [u32] = bytemuck::cast_slice_mut(&mut scratch[..self.length]);
+            let order: &mut [u64] = bytemuck::cast_slice_mut(&mut scratch[..2 * self.length]);
             for row in rows {
                 let start = self.source.at(row);
-                let by_rank = |i: &u32, j: &u32| {
-                    let by_value =
-                        compare(source.get(start + *i as usize), source.get(start + *j as usize));
-                    if self.largest { by_value.reverse() } else { by_value }.then(i.cmp(j))
-                };
-                order.iter_mut().zip(0..).for_each(|(slot, i)| *slot = i);
-                order.select_nth_unstable_by(self.count - 1, by_rank).0.sort_unstable_by(by_rank);
+                if source.0 == DType::Float32 {
+                    let floats: &[f32] = bytemuck::cast_slice(source.1);
+                    for (entry, (x, index)) in order.iter_mut().zip(floats[start..].iter().zip(0..))
+                    {
+                        *entry =
+                            u64::from(ordered_bits(*x) ^ u32::from(self.largest).wrapping_neg())
+                                << 32
+                                | index;
+                    }
+                    order.select_nth_unstable(self.count - 1).0.sort_unstable();
+                } else {
+                    let by_rank = |i: &u64, j: &u64| {
+                        let by_value = compare(
+                            source.get(start + *i as usize),
+                            source.get(start + *j as usize),
+                        );
+                        if self.largest { by_value.reverse() } else { by_value }.then(i.cmp(j))
+                    };
+                    order.iter_mut().zip(0..).for_each(|(slot, i)| *slot = i);
+                    order
+                        .select_nth_unstable_by(self.count - 1, by_rank)
+                        .0
+                        .sort_unstable_by(by_rank);
+                }
                 let out = target.row(self.target.at(row), self.count);
-                out.iter_mut().zip(&*order).for_each(|(out, &i)| *out = i.into());
+                out.iter_mut().zip(&*order).for_each(|(out, &i)| *out = i64::from(i as u32));
             }
         });
     }

@@ -99,8 +99,26 @@ def _rows(x: Node, indices: Array, batch_axes: int = 0) -> tuple[Node, Array]:
     return reshape(x, (math.prod(indexed), *x.shape[len(indexed) :])), places
 
 
+def _computed_rows(x: Node, indices: Node, batch_axes: int) -> Node:
+    """As `_rows` and then a take. An index that is out of range stays so."""
+    indexed = x.shape[: batch_axes + indices.shape[-1]]
+    lengths, count = np.array(indexed[batch_axes:]), math.prod(indexed)
+    indices = build.cast(indices, "int64")
+    is_inside = elementwise("and", indices < constant(lengths), indices > constant(-lengths - 1))
+    steps = build.where(indices < 0, indices + lengths, indices) * (
+        lengths.prod() // lengths.cumprod()
+    )
+    within = build.squeeze(build.reduce("sum", build.where(is_inside, steps, count), [-1]), [-1])
+    starts = np.arange(0, count, lengths.prod()).reshape(
+        indexed[:batch_axes] + (1,) * (within.rank - batch_axes)
+    )
+    return make(Gather(0), reshape(x, (count, *x.shape[len(indexed) :])), within + starts)
+
+
 @handles("GatherND")
 def _gather_nd(site: Site) -> Node:
+    if site.in_the_clear and site[1].secret:
+        return _computed_rows(site[0], site[1], site.attribute("batch_dims", 0))
     rows, places = _rows(site[0], site[1].value, site.attribute("batch_dims", 0))
     return build.take(rows, 0, places)
 

@@ -9,6 +9,8 @@ from hushnet.ir import build
 from hushnet.ir.composites import Pool
 from hushnet.ir.graph import Node, check_size, constant, elementwise
 
+_LONGEST_BY_MATRIX = 128
+
 
 def _sum(x: Node, axes: Sequence[int]) -> Node:
     return build.reduce("sum", x, axes)
@@ -73,7 +75,22 @@ def _arg_extreme(site: Site) -> Node:
 @handles("CumSum")
 def _cumulative_sum(site: Site) -> Node:
     x, axis = site[0], int(site[1].value.item())
+    if site.in_the_clear and (x.shape[axis] > _LONGEST_BY_MATRIX or not x.is_float):
+        return _doubling_sum(x, axis, site.choice("exclusive", 0, 1), site.attribute("reverse", 0))
     check_size([x.shape[axis]] * 2)
     adds = np.tri(x.shape[axis], k=-site.choice("exclusive", 0, 1), dtype=x.dtype)
     matrix = constant(adds if site.attribute("reverse", 0) else adds.T)
     return build.move_axis(build.matmul(build.move_axis(x, axis, -1), matrix), -1, axis)
+
+
+def _doubling_sum(x: Node, axis: int, is_exclusive: bool, is_reversed: bool) -> Node:
+    """Each pass adds what lies twice as far back, where a matrix would take the length squared."""
+
+    def shifted(y: Node, distance: int) -> Node:
+        step = -distance if is_reversed else distance
+        return build.pad(y, axis, step, -step)
+
+    total = build.widened(shifted(x, 1) if is_exclusive else x)
+    for power in range(max(x.shape[axis] - 1, 0).bit_length()):
+        total = total + shifted(total, 2**power)
+    return build.cast(total, x.dtype)

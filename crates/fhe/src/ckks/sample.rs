@@ -1,0 +1,77 @@
+//! The three distributions of ring learning with errors, all drawn from ChaCha20.
+
+use std::sync::LazyLock;
+
+use rand_chacha::ChaCha20Rng;
+use rand_chacha::rand_core::{RngCore, SeedableRng};
+use zeroize::Zeroizing;
+
+use super::Ring;
+use crate::{Error, Result};
+
+pub type Seed = [u8; 32];
+
+pub const ERROR_DEVIATION: f64 = 3.19;
+/// Larger errors are less likely than 2^-63.
+const LARGEST_ERROR: usize = 30;
+
+pub fn fresh_seed() -> Result<Zeroizing<Seed>> {
+    let mut seed = Zeroizing::new(Seed::default());
+    getrandom::fill(&mut *seed).map_err(|error| Error::NoRandomness(error.to_string()))?;
+    Ok(seed)
+}
+
+/// One of a seed's independent streams.
+pub fn stream(seed: &Seed, number: usize) -> ChaCha20Rng {
+    let mut random = ChaCha20Rng::from_seed(*seed);
+    random.set_stream(number as u64);
+    random
+}
+
+/// Exactly uniform, by rejection.
+#[inline(always)]
+fn uniform(random: &mut ChaCha20Rng, bound: u32, out: &mut [u32]) {
+    let mask = bound.next_power_of_two() - 1;
+    random.fill_bytes(bytemuck::cast_slice_mut(out));
+    for word in out {
+        *word = u32::from_le(*word) & mask;
+        while *word >= bound {
+            *word = random.next_u32() & mask;
+        }
+    }
+}
+
+/// A public polynomial, for as many primes as `out` has room for. Files rely on this very stream.
+#[inline(always)]
+pub fn mask(ring: &Ring, seed: &Seed, number: usize, out: &mut [u32]) {
+    let mut random = stream(seed, number);
+    for (transform, limb) in ring.transforms.iter().zip(out.chunks_exact_mut(ring.degree)) {
+        uniform(&mut random, transform.modulus.prime, limb);
+    }
+}
+
+pub fn ternary(random: &mut ChaCha20Rng, degree: usize) -> Zeroizing<Vec<i8>> {
+    let mut words = Zeroizing::new(vec![0; degree]);
+    uniform(random, 3, &mut words);
+    Zeroizing::new(words.iter().map(|&word| word as i8 - 1).collect())
+}
+
+/// For each magnitude, the chance of a larger one, in units of 2^-63.
+static TAILS: LazyLock<[i64; LARGEST_ERROR]> = LazyLock::new(|| {
+    let weight = |x: usize| (-((x * x) as f64) / (2.0 * ERROR_DEVIATION * ERROR_DEVIATION)).exp();
+    let beyond = |magnitude: usize| {
+        (magnitude + 1..=2 * LARGEST_ERROR).rev().map(|x| 2.0 * weight(x)).sum::<f64>()
+    };
+    std::array::from_fn(|magnitude| (beyond(magnitude) / (1.0 + beyond(0)) * 2_f64.powi(63)) as i64)
+});
+
+/// Adds a discrete Gaussian to each value. Every draw reads the whole table.
+#[inline(always)]
+pub fn add_errors(random: &mut ChaCha20Rng, values: &mut [i64]) {
+    let tails = *TAILS;
+    for value in values {
+        let word = random.next_u64();
+        let magnitude: i64 = tails.iter().map(|&tail| i64::from(((word >> 1) as i64) < tail)).sum();
+        *value = value.wrapping_add(magnitude * (1 - 2 * (word & 1) as i64));
+    }
+}

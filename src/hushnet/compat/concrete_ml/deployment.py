@@ -1,0 +1,116 @@
+"""Concrete ML's three classes for deploying. Scripts copy its two archives around by name."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+from hushnet.arrays import Outputs
+from hushnet.client import Client, client_for, read_description
+from hushnet.compat.concrete_ml.module import QuantizedModule
+from hushnet.errors import FormatError, InputError, first_line
+from hushnet.loading import load
+from hushnet.runtime import container
+from hushnet.runtime.files import PathLike, as_path, replacing, reporting
+
+_MEMBER = "model.hush"
+
+
+def _write_archive(path: Path, data: bytes) -> None:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_MEMBER, data)
+
+
+def _read_archive(path: Path) -> bytes:
+    try:
+        with reporting("read", path), zipfile.ZipFile(path) as archive:
+            if archive.getinfo(_MEMBER).file_size > 100 * path.stat().st_size:
+                raise ValueError("it unpacks to far more than a program would")
+            return archive.read(_MEMBER)
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, RuntimeError) as error:
+        raise FormatError(
+            f"{path} can't be read: {first_line(error)}. Save it again with hushnet's FHEModelDev; "
+            "Concrete ML's own archives don't carry over."
+        ) from error
+
+
+class FHEModelDev:
+    def __init__(self, path_dir: PathLike, model: Any = None) -> None:
+        self.path_dir, self.model = as_path(path_dir), model
+
+    def save(self, mode: Any = "inference", via_mlir: bool = True) -> None:
+        """Writes server.zip, and client.zip, which holds no weights."""
+        if not isinstance(self.model, QuantizedModule):
+            raise InputError("model must be what compile_torch_model or its kin returned.")
+        if getattr(mode, "value", mode) != "inference":
+            raise InputError('hushnet doesn\'t train on encrypted data. Use mode="inference".')
+        with reporting("make the folder", self.path_dir):
+            self.path_dir.mkdir(parents=True, exist_ok=True)
+        if any((self.path_dir / name).exists() for name in ("server.zip", "client.zip")):
+            raise InputError(f"{self.path_dir} holds a model already. Empty it, or choose another.")
+        program = self.model.program
+        _write_archive(self.path_dir / "server.zip", container.dump("program", program._record))
+        _write_archive(self.path_dir / "client.zip", container.dump("client", program._ends))
+
+
+class FHEModelServer:
+    def __init__(self, path_dir: PathLike) -> None:
+        self.path_dir = as_path(path_dir)
+        self.load()
+
+    def load(self) -> None:
+        self.program = load(_read_archive(self.path_dir / "server.zip"))
+
+    def run(
+        self, serialized_encrypted_quantized_data: bytes, serialized_evaluation_keys: bytes
+    ) -> bytes:
+        return self.program.evaluate(
+            serialized_encrypted_quantized_data, serialized_evaluation_keys
+        )
+
+
+class FHEModelClient:
+    def __init__(self, path_dir: PathLike, key_dir: PathLike | None = None) -> None:
+        self.path_dir, self.key_dir = (
+            as_path(path_dir),
+            None if key_dir is None else as_path(key_dir),
+        )
+        self.load()
+
+    def load(self) -> None:
+        path = self.path_dir / "client.zip"
+        self._description = read_description(_read_archive(path), str(path))
+        self._client: Client | None = None
+
+    def generate_private_and_evaluation_keys(self, force: bool = False) -> None:
+        """Keys in `key_dir` are reused. `force` makes new ones, and leaves the old in their folder."""
+        if force or self._client is None:
+            self._client = self._holder(force)
+
+    def _holder(self, is_new: bool) -> Client:
+        if self.key_dir is None:
+            return client_for(self._description)
+        name = container.digest_of("keys", self._description.program_id)[:16]
+        saved = sorted(self.key_dir.glob(f"{name}-*/secret.hush"))
+        if saved and not is_new:
+            return Client.load(saved[-1].parent)
+        (client := client_for(self._description)).save(self.key_dir / f"{name}-{len(saved):06}")
+        return client
+
+    @property
+    def client(self) -> Client:
+        self._client = self._client or self._holder(False)
+        return self._client
+
+    def get_serialized_evaluation_keys(self) -> bytes:
+        return self.client.evaluation_keys()
+
+    def quantize_encrypt_serialize(self, *x: Any) -> bytes:
+        return self.client.encrypt(*x)
+
+    def deserialize_decrypt_dequantize(
+        self, serialized_encrypted_quantized_result: bytes
+    ) -> Outputs:
+        return self.client.decrypt(serialized_encrypted_quantized_result)
+
+    deserialize_decrypt = deserialize_decrypt_dequantize

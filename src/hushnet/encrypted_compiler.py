@@ -1,0 +1,73 @@
+"""The way from a graph to an encrypted program."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hushnet.arrays import Array
+from hushnet.backends.tfhe.compile import compile_circuit
+from hushnet.encrypted.legalize import legalize
+from hushnet.encrypted.lower import lower
+from hushnet.encrypted_program import EncryptedProgram
+from hushnet.errors import ModelError, counted, warn
+from hushnet.ir.graph import Graph
+from hushnet.ir.reference import evaluate
+from hushnet.ir.stored import StoredGraph
+from hushnet.passes.client_split import split
+from hushnet.records import Part, ProgramRecord
+from hushnet.runtime import container
+from hushnet.runtime.progress import Report, part
+from hushnet.targets import Encrypted
+
+_FEWEST_SAMPLES = 8
+_FEWEST_OBSERVATIONS = 32
+
+
+def encrypt_graph(
+    graph: Graph, samples: Sequence[Array], target: Encrypted, report: Report
+) -> EncryptedProgram:
+    if target.scheme == "ckks":
+        raise ModelError(
+            'CKKS runs only the linear layers of a Hybrid() program. Use that, or scheme="auto".'
+        )
+    parts = split(graph)
+    # The last samples are held out as a test, and the user's may be sorted by class.
+    order = np.random.default_rng(0).permutation(len(samples[0]))
+    samples = [array[order] for array in evaluate(parts.before, samples)]
+    circuit = lower(legalize(parts.server, samples))
+    of_steps = (layer for step in circuit.steps for layer in (step.weights_layer, step.layer))
+    layers = list(dict.fromkeys([*graph.layers(), *of_steps]))
+    compiled = compile_circuit(
+        circuit, samples, parts.after, layers, target, part(report, 0.2, 0.8)
+    )
+    fewest_positions = min(step.linear.positions for step in circuit.steps)
+    if len(order) < _FEWEST_SAMPLES or len(order) * fewest_positions < _FEWEST_OBSERVATIONS:
+        warn(
+            f"The calibration data has only {counted(len(order), 'sample')}. Each layer's range is "
+            "learned from it, and a sum outside its range wraps around, so accuracy will suffer. "
+            "Use a hundred or more real inputs."
+        )
+    if target.bits is None and compiled.error > target.max_error:
+        warn(
+            f"No precision meets max_error={target.max_error:g}. The best is "
+            f"{compiled.plan.bits:g} "
+            f"bits, with an error of {compiled.error:.3g}. More calibration data may help, and "
+            "report() shows each layer's share of the error."
+        )
+    numbers = {layer: number for number, layer in enumerate(layers)}
+    places = (("reference", parts.before), ("tfhe", parts.server), ("reference", parts.after))
+    regions = (
+        Part(backend, tuple(numbers[layer] for layer in g.layers())) for backend, g in places
+    )
+    record = ProgramRecord(
+        "",
+        StoredGraph.of(parts.before),
+        compiled.plan,
+        StoredGraph.of(parts.after),
+        tuple(layers),
+        tuple(region for region in regions if region.layers),
+        compiled.error,
+        tuple(compiled.shares.get(number, 0.0) for number in range(len(layers))),
+    )
+    return EncryptedProgram(replace(record, program_id=container.digest_of("program", record)))

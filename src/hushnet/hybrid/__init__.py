@@ -1,0 +1,1 @@
+"""Programs whose layers are split between the client and, encrypted, the server."""

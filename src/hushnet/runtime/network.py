@@ -1,0 +1,21 @@
+"""What the server and its clients both check."""
+
+import ipaddress
+import re
+
+from hushnet.errors import InputError
+
+CLIENT_HEADER = "Hushnet-Client"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def check_token(token: object) -> str:
+    if not (isinstance(token, str) and re.fullmatch(r"[!-~]{1,1024}", token)):
+        raise InputError("A token must be one word of ASCII characters, with no spaces. Check it.")
+    return token

@@ -1,0 +1,58 @@
+"""The real server, as a process on a free port of this machine."""
+
+import contextlib
+import subprocess
+import time
+
+import httpx
+from support import COMMAND
+
+TOKEN = "a-token-for-the-tests"
+
+
+class Served:
+    def __init__(self, path, *options):
+        self.command, self.port = [*COMMAND, "serve", *map(str, (path, *options))], 0
+        self.log = path.with_suffix(".log")
+        self.start()
+
+    def start(self):
+        """On the same port as before."""
+        with self.log.open("a") as log:
+            command = [*self.command, "--port", str(self.port)]
+            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+        with self.process.stdout as printed:
+            line = printed.readline()
+        assert line.startswith("Serving at"), self.log.read_text()
+        self.url = line.split()[-1]
+        self.port = int(self.url.rpartition(":")[2])
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def call(self, method, path, owner="a" * 64, token=TOKEN, **options):
+        headers = {"Hushnet-Client": owner} | (
+            {"Authorization": f"Bearer {token}"} if token else {}
+        )
+        return httpx.request(
+            method, self.url + path, headers=headers, timeout=60, trust_env=False, **options
+        )
+
+
+@contextlib.contextmanager
+def served(program, folder, *options):
+    program.save(path := folder / "model.hush")
+    server = Served(path, *options)
+    try:
+        yield server
+    finally:
+        server.kill()
+    assert "Traceback" not in server.log.read_text(), server.log.read_text()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
