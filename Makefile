@@ -21,7 +21,7 @@ test: install-dev runner
 	"$(BIN)/pytest" -m "not system and not slow and not arm" --numprocesses 2 --dist loadfile
 
 test-all: test
-	"$(BIN)/pytest" -m system
+	"$(BIN)/pytest" -m system --numprocesses 2 --dist loadfile
 
 test-arm: install-dev
 	scripts/build_arm.sh "$(ARM)"
@@ -49,9 +49,10 @@ lint: install-dev
 
 benchmark: install-dev
 	"$(BIN)/python" benchmarks/against_concrete_ml.py
-	"$(BIN)/python" benchmarks/device.py
+	"$(BIN)/python" benchmarks/device_networks.py
 	"$(BIN)/python" benchmarks/language_model.py
 	"$(BIN)/python" benchmarks/dense_4_bit.py
+	"$(BIN)/python" benchmarks/hybrid_runs.py
 
 install: environment
 	$(DEVELOP)

@@ -157,22 +157,23 @@ class EncryptedClient(Client):
         with out_of_memory("decrypting"):
             return self._outputs(opened.content)
 
-    def _check_reply(self, reply: ReplyRecord, samples: int | None = None) -> None:
+    def _check_reply(self, reply: ReplyRecord) -> int:
+        """Returns its number of samples."""
         arrays = reply.outputs
-        samples = samples or (len(arrays[0]) if arrays and arrays[0].ndim else 0)
-        check_forms(
-            arrays, reply_forms(self._record.encoding, 1 if reply.single else max(samples, 1))
-        )
+        samples = max(len(arrays[0]), 1) if arrays and arrays[0].ndim and not reply.single else 1
+        check_forms(arrays, reply_forms(self._record.encoding, samples))
+        return samples
 
-    def _checked_outputs(self, reply: Keyed, samples: int | None) -> Outputs:
-        """Of what a server sent."""
+    def _checked_outputs(self, reply: Keyed, request: RequestRecord | None) -> Outputs:
+        """Of what a server sent for this request, if that is still known."""
         with contextlib.suppress(ValueError):
             if isinstance(reply, ReplyRecord) and (reply.program_id, reply.key_id) == (
                 self._record.program_id,
                 self._key_id,
             ):
-                self._check_reply(reply, samples)
-                return self._outputs(reply)
+                form = reply.single, self._check_reply(reply)
+                if request is None or form == (request.single, len(request.inputs[0].bodies)):
+                    return self._outputs(reply)
         raise ServerError("The server's reply doesn't fit the request. Connect again.")
 
     def _keys(self, threads: int) -> KeysRecord:

@@ -86,7 +86,7 @@ class Device:
             listed = {name.partition(":")[0] for name in self.backends or ()} - {"reference"}
             if not (isinstance(self.only, Mapping) and listed.issuperset(self.only)):
                 raise InputError(
-                    'only must map back ends that backends= lists to layers, as in {"native": ["Conv2d"]}; '
+                    'only needs backends=, and maps those to layers, as in {"native": ["Conv2d"]}; '
                     f"it is {self.only!r}."
                 )
             only = {key: _names(x, f"only[{key!r}]", '["Conv2d"]') for key, x in self.only.items()}

@@ -155,6 +155,28 @@ def test_the_client_holds_its_own_weights_and_no_remote_ones(tmp_path):
     assert_agrees_with_simulation(program, [x[:9]], run_torch(model, x[:9]), found)
 
 
+@pytest.mark.parametrize("remote", ["linear", ["parts.1"]])
+def test_tied_weights_and_a_bias_on_the_left_stay_on_the_server(remote):
+    table, head, twin = nn.Embedding(9, 7), nn.Linear(7, 9, bias=False), nn.Linear(7, 9, bias=False)
+    head.weight = twin.weight = table.weight
+    tied = Apply(
+        lambda x, table, head, twin: 0.3 * head(table(x).tanh()) + twin(table(x).abs()),
+        table,
+        head,
+        twin,
+    )
+    left = Apply(lambda x, a: a.weight @ x + a.bias[:, None], nn.Linear(5, 6))
+    for model, x in [(tied, torch.arange(9).view(3, 3))] + [(left, normal(3, 5, 4))] * (
+        remote == "linear"
+    ):
+        program = hushnet.compile(model, x, hushnet.Hybrid(remote=remote))
+        held = container.dump("client", program.client()._record)
+        assert not any(
+            v.tobytes() in held for w in model.parameters() for v in w.detach().numpy().ravel()
+        )
+        assert_close(program.run(x), run_torch(model, x), 0.1 if program.cost.lookups else 1e-3)
+
+
 def test_a_small_u_net_with_quantizers_agrees_with_simulation():
     model, x = workloads.quant_unet(width=8, depth=2), torch.rand(12, 1, 32, 32)
     program = hushnet.compile(

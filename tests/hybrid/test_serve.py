@@ -359,6 +359,26 @@ def test_a_description_with_weak_parameters_gets_no_keys(program, hybrid, tmp_pa
     assert not (tmp_path / "client").exists()
 
 
+def test_a_description_can_not_ask_for_huge_allocations(hybrid):
+    record = hybrid._record.client
+    wide = replace(record.ends[0].packing, columns=10**9)
+    huge = replace(record, ends=(replace(record.ends[0], packing=wide), *record.ends[1:]))
+    with (
+        describing(container.dump("client", huge)) as url,
+        pytest.raises(hushnet.FormatError, match="over the limit"),
+    ):
+        hushnet.connect(url)
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["127.0.0.1:8000", "ftp://127.0.0.1", "http://", "http://127.0.0.1:-1", "http://xn--/", 8000],
+)
+def test_what_is_no_url_is_refused(url):
+    with pytest.raises(hushnet.InputError, match="no server's URL"):
+        transport.Transport(url, None, True)
+
+
 def test_concrete_mls_hybrid_model(tmp_path):
     model, x = (
         torch.nn.Sequential(torch.nn.Linear(6, 9), torch.nn.GELU(), torch.nn.Linear(9, 2)),

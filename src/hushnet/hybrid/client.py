@@ -91,8 +91,8 @@ class HybridClient(Client):
             if isinstance(ends := self._record.ends[number], LinearEnds):
                 return [self._linear(number, ends, inputs[0], exchange, threads)]
             client = self._lookups[number]
-            reply = exchange(client._request(*to_turns(ends, inputs), threads))
-            outputs = client._checked_outputs(reply, len(inputs[0]))
+            request = client._request(*to_turns(ends, inputs), threads)
+            outputs = client._checked_outputs(exchange(request), request)
             return outputs if isinstance(outputs, tuple) else [outputs]
 
         return link

@@ -15,7 +15,7 @@ from hushnet.device.compile import error_of, format_of, quantized, trial_samples
 from hushnet.device.machine import Machine
 from hushnet.encrypted_compiler import encrypt_graph
 from hushnet.errors import ModelError, warn
-from hushnet.hybrid.placement import is_named, place, with_remote_embeddings
+from hushnet.hybrid.placement import is_named, place, with_tied_layers
 from hushnet.hybrid.program import HybridProgram
 from hushnet.hybrid.records import HybridClientRecord, HybridRecord
 from hushnet.ir.graph import Graph, Node
@@ -59,7 +59,8 @@ def compile_hybrid(
     text: TextRecord | None = None,
 ) -> HybridProgram:
     """A language model has no samples, and so no regions with lookups."""
-    local, target = with_remote_embeddings(simplify(graph), target)
+    local, target = with_tied_layers(graph, target)
+    local = simplify(local)
     left: dict[Origin, str] = {}
     if format_of(target.device):
         local, left = quantized(

@@ -7,7 +7,6 @@ import numpy as np
 
 from hushnet.backends.ckks import legalize
 from hushnet.backends.ckks.packing import Packing
-from hushnet.backends.ckks.parameters import LINEAR
 from hushnet.errors import InputError, ModelError, warn
 from hushnet.ir.composites import Gather, Pool
 from hushnet.ir.graph import Graph, Node, clone, is_weight
@@ -43,13 +42,17 @@ def is_named(node: Node, target: Hybrid) -> bool:
 
 def _is_same_matrix(a: Node, b: Node) -> bool:
     x, y = a.value.squeeze(), b.value.squeeze()
-    return x.size == y.size and any(np.array_equal(x, other) for other in (y, y.T))
+    return (
+        x.size == y.size > 0
+        and x.flat[0] == y.flat[0]
+        and any(np.array_equal(x, other) for other in (y, y.T))
+    )
 
 
-def with_remote_embeddings(graph: Graph, target: Hybrid) -> tuple[Graph, Hybrid]:
-    """An embedding becomes a dense layer on one-hot rows, if it is named or tied to one that is.
+def with_tied_layers(graph: Graph, target: Hybrid) -> tuple[Graph, Hybrid]:
+    """A layer that shares a remote one's weights is remote too, or the client would hold them.
 
-    The client would otherwise hold the weights of a remote layer.
+    A remote embedding becomes a dense layer on one-hot rows.
     """
     for pattern in () if target.remote == "linear" else target.remote:
         if not any(layer.matches(pattern) for layer in graph.layers()):
@@ -59,16 +62,18 @@ def with_remote_embeddings(graph: Graph, target: Hybrid) -> tuple[Graph, Hybrid]
                 f"{names[:500]}."
             )
     remote = [w for node in graph.nodes if is_named(node, target) and (w := weights_of(node))]
-    tables = [
+    tied = {
         node
         for node in graph.nodes
-        if isinstance(node.op, Gather)
-        and (table := weights_of(node))
-        and any(_is_same_matrix(table, w) for w in remote)
-    ]
+        if (own := weights_of(node))
+        and (
+            is_named(node, target)
+            or (is_weight(own) and any(_is_same_matrix(own, w) for w in remote))
+        )
+    }
     if target.remote != "linear":
-        target = replace(target, remote=[*target.remote, *(node.origin.name for node in tables)])
-    return expand(graph, tables.__contains__), target
+        target = replace(target, remote=[*target.remote, *(node.origin.name for node in tied)])
+    return expand(graph, lambda node: node in tied and isinstance(node.op, Gather)), target
 
 
 def _components(graph: Graph, members: set[Node]) -> list[list[Node]]:
@@ -108,8 +113,8 @@ def _endings(graph: Graph, named: set[Node]) -> dict[Node, Ending]:
     for node in graph.nodes:
         if node in named and _has_weights(node) and not legalize.refusal(node):
             endings[node] = Ending([node])
-            if node.inputs[0].secret:
-                endings[node].take_bias(following, 1 if isinstance(node.op, Conv) else -1)
+            axis = 1 if isinstance(node.op, Conv) else -1 if node.inputs[0].secret else -2
+            endings[node].take_bias(following, axis)
     return endings
 
 
@@ -150,9 +155,7 @@ def _restated(graph: Graph, endings: dict[Node, Ending], on_tfhe: set[Node]) -> 
         if node in biases:
             return next(x for x in inputs if x.secret)
         if node in endings and isinstance(node.op, Conv | MatMul):
-            restated = legalize.restate(
-                node.op, inputs[0], inputs[1], endings[node].bias, LINEAR.degree
-            )
+            restated = legalize.restate(node.op, inputs[0], inputs[1], endings[node].bias)
             placement.linear[restated.layer] = restated.packing
             return restated.result
         return None

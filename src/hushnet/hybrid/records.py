@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from hushnet.arrays import Array
-from hushnet.backends.ckks.keys import Seeded, rotation_steps
+from hushnet.backends.ckks.keys import Seeded, key_bytes, rotation_steps
 from hushnet.backends.ckks.linear import LinearEnds, LinearWeights
 from hushnet.backends.ckks.parameters import Parameters
 from hushnet.clear_ends import check_client
@@ -12,7 +12,7 @@ from hushnet.device.records import DeviceRecord, RegionRecord, check_record
 from hushnet.encrypted_program import EncryptedProgram
 from hushnet.records import ClientRecord, Keyed, KeysRecord, ProgramRecord
 
-_MOST_ROTATION_KEYS = 1024
+_MOST_KEY_BYTES = 2**28
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ def check_description(record: HybridClientRecord) -> None:
         ports = [[(x.shape, x.dtype) for x in side] for side in (region.inputs, region.outputs)]
         if ports != forms or region.options != str(number):
             raise ValueError("a remote region doesn't fit its values")
-    if len(record.rotation_steps) > _MOST_ROTATION_KEYS:
+    if key_bytes(record.parameters, record.rotation_steps) > _MOST_KEY_BYTES:
         raise ValueError("it asks for too many keys")
 
 

@@ -78,7 +78,9 @@ class Remote(Writer):
             Machine(record.device, name) if isinstance(record, HybridClientRecord) else None
         )
         self._ports: tuple[list[str], int] = record.ports
-        transport.headers[CLIENT_HEADER] = self.client._derived("access").hexdigest()
+        transport.headers[CLIENT_HEADER] = self.client._derived(
+            f"access {transport.url}"
+        ).hexdigest()
         self._is_own, self._uploading, self._may_have_keys = client is None, threading.Lock(), False
 
     def __repr__(self) -> str:
@@ -111,9 +113,7 @@ class Remote(Writer):
         with out_of_memory("encrypting"):
             turns, single = to_turns(client._record, inputs)
             request = client._request(turns, single, thread_count(threads))
-            return self._submit(
-                request, lambda reply: client._checked_outputs(reply, turns[0].shape[1])
-            )
+            return self._submit(request, lambda reply: client._checked_outputs(reply, request))
 
     def job(self, id: str) -> Job[Outputs]:
         """One that was submitted earlier, with the same client."""

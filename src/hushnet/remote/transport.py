@@ -48,15 +48,19 @@ class Transport:
         self._httpx = httpx = require_extra("httpx", "serve", "Connecting to a server")
         try:
             address = httpx.URL(url)
-        except (TypeError, httpx.InvalidURL):
-            address = httpx.URL()
-        if (
-            address.scheme not in ("http", "https")
-            or not address.host
-            or (address.port or 0) > 65535
-        ):
+            is_sound = (
+                address.scheme in ("http", "https")
+                and address.host
+                and 0 < (address.port or 1) < 2**16
+            )
+        except (TypeError, UnicodeError, httpx.InvalidURL):
+            is_sound = False
+        if not is_sound:
             raise InputError(f"{url!r} is no server's URL. Write it as in http://127.0.0.1:8000.")
-        self.url, is_local = str(address.copy_with(userinfo=b"")), is_loopback(address.host)
+        self.url, is_local = (
+            str(address.copy_with(userinfo=b"")).rstrip("/"),
+            is_loopback(address.host),
+        )
         if address.scheme == "http" and not is_local:
             warn("Without https, the token and the replies can be read or forged on the way.")
         self.headers = {"Accept-Encoding": "identity"}
@@ -94,7 +98,7 @@ class Transport:
                     self._refusal(answer),
                     answer.status in (408, 429, *_GATEWAY_TROUBLE),
                 )
-            except self._httpx.HTTPError as error:
+            except (self._httpx.HTTPError, UnicodeError) as error:
                 failure = ServerError(
                     f"Can't reach {self.url}: {first_line(error)}. Check that the server runs, the "
                     "URL, and for TLS verify=. A job that was submitted can be collected later."

@@ -19,6 +19,9 @@ from hushnet.runtime.files import PathLike, as_path, mapped, replacing
 
 VERSION = 1
 _MOST_JSON_BYTES = 100_000_000
+_MOST_MESSAGE_JSON_BYTES = 1_000_000
+"""Strangers send these kinds, and JSON takes twenty times its size to parse."""
+_MESSAGES = ("evaluation keys", "request", "reply")
 _DTYPES = {"BOOL": "?"} | {
     f"{letter}{bits}": f"<{letter.lower()}{bits // 8}"
     for letter in "FIU"
@@ -114,14 +117,15 @@ def load(
     else:
         raise InputError(f"The {kind} must be bytes or a path, not {type(source).__name__}.")
     with _damage_to(name):
-        header, start = _header(data, name)
+        most = _MOST_MESSAGE_JSON_BYTES if kind in _MESSAGES else _MOST_JSON_BYTES
+        header, start = _header(data, name, most)
         metadata = header.pop("__metadata__")
         _check_metadata(metadata, kind, name)
         tensors = _views(header, data, start)
         digest = _digest(kind, tensors)
         if digest != metadata.get("sha256"):
             raise ValueError("its contents don't match its checksum, so it was altered")
-        if "manifest" not in tensors or tensors["manifest"].nbytes > _MOST_JSON_BYTES:
+        if "manifest" not in tensors or tensors["manifest"].nbytes > most:
             raise ValueError("its manifest is missing or too large")
         # The kernels need aligned words, which a foreign writer may not have kept.
         tensors = {k: t.copy() if copy or not t.flags.aligned else t for k, t in tensors.items()}
@@ -129,12 +133,12 @@ def load(
         return Opened(codec.decode(schema, manifest, tensors), digest, name)
 
 
-def _header(data: _Buffer, name: str) -> tuple[dict[str, Any], int]:
+def _header(data: _Buffer, name: str, most: int) -> tuple[dict[str, Any], int]:
     """The safetensors library can't give metadata or views for bytes, so they are read here."""
     end = 8 + int.from_bytes(data[:8], "little")
     if len(data) <= 8:
         raise ValueError("it is empty or cut short")
-    if data[8:9] == b"{" and end <= _MOST_JSON_BYTES:
+    if data[8:9] == b"{" and end <= most:
         if end > len(data):
             raise ValueError("it is cut short")
         header = json.loads(data[8:end])

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -29,6 +30,8 @@ _GIVES_BYTES: dict[int | str, dict[str, Any]] = {200: {"content": _BINARY}}
 _HEADER_ROOM = 2**16
 _CHUNK_BYTES = 2**20
 _STALL_SECONDS = 60
+_SLOWEST_RATE = 20_000
+"""In bytes a second. An upload holds a place, so it may not trickle."""
 
 
 class Problem(BaseModel):
@@ -99,7 +102,7 @@ async def _receive(request: Request, jobs: Jobs, path: Path, limit: int) -> None
     )
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
-    chunks = request.stream()
+    chunks, began = request.stream(), time.monotonic()
     try:
         with path.open("wb") as file:
             while chunk := await asyncio.wait_for(anext(chunks, b""), _STALL_SECONDS):
@@ -107,8 +110,10 @@ async def _receive(request: Request, jobs: Jobs, path: Path, limit: int) -> None
                 if file.tell() + len(chunk) > limit:
                     raise too_large
                 file.write(chunk)
+                if time.monotonic() - began > _STALL_SECONDS + file.tell() / _SLOWEST_RATE:
+                    raise TimeoutError
     except (ClientDisconnect, TimeoutError):
-        raise Refusal(408, "The upload broke off. Send it again.") from None
+        raise Refusal(408, "The upload broke off, or was too slow. Send it again.") from None
 
 
 @guarded.put("/v1/keys", openapi_extra=_TAKES_BYTES)
@@ -154,9 +159,7 @@ async def put_job(request: Request, jobs: Queue, owner: Owner, name: Name) -> Jo
         await _receive(request, jobs, path, jobs.limits.body_bytes)
 
         def accept() -> Job:
-            jobs.server.check_fits(
-                jobs.server.read_request(path, keys.key_id, "The request").content, jobs.means
-            )
+            jobs.admit(jobs.server.read_request(path, keys.key_id, "The request").content)
             return jobs.add(owner, name, path)
 
         async with request.app.state.checking:
@@ -165,7 +168,7 @@ async def put_job(request: Request, jobs: Queue, owner: Owner, name: Name) -> Jo
 
 async def _awaited(jobs: Jobs, owner: str, name: str, seconds: float) -> Job:
     if (job := jobs.find(owner, name)) and seconds and not job.over.done():
-        await asyncio.wait([asyncio.wrap_future(job.over)], timeout=seconds)
+        await asyncio.wait([job.ending], timeout=seconds)
     if not job or job.is_cancelled:
         raise Refusal(
             404,

@@ -1,5 +1,6 @@
 """The queue. One job runs at a time, on all the threads, so one memory budget covers the server."""
 
+import asyncio
 import contextlib
 import logging
 import threading
@@ -7,11 +8,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from hushnet.errors import Error, FormatError
-from hushnet.hybrid.server import Keys, RegionServer
+from hushnet.errors import Error, FormatError, ResourceError
+from hushnet.hybrid.server import Keys, RegionServer, Request
 from hushnet.runtime import container
 from hushnet.runtime.resources import out_of_memory
 from hushnet.serve.metrics import Metrics
@@ -21,6 +23,7 @@ from hushnet.server import Means
 
 State = Literal["waiting", "running", "done", "failed"]
 _MOST_STARTS = 3
+_MOST_UPLOADS = 4
 _SWEEP_SECONDS = 60
 _log = logging.getLogger("hushnet")
 
@@ -37,6 +40,11 @@ class Job:
     progress: float = 0
     is_cancelled: bool = False
     over: Future[None] = field(default_factory=Future)
+
+    @cached_property
+    def ending(self) -> asyncio.Future[None]:
+        """For the event loop. There is one, however many callers wait."""
+        return asyncio.wrap_future(self.over)
 
     @property
     def failure(self) -> str | None:
@@ -71,7 +79,7 @@ class Jobs:
         folders = [
             (owner, folder) for owner in self.store.owners() for folder in self.store.jobs(owner)
         ]
-        for owner, folder in sorted(folders, key=lambda pair: pair[1].path.stat().st_mtime):
+        for owner, folder in sorted(folders, key=lambda pair: pair[1].submitted_at):
             job = Job(owner, folder)
             if folder.reply.exists() or folder.failure.exists():
                 job.state, job.progress = "done" if folder.reply.exists() else "failed", 1
@@ -100,6 +108,8 @@ class Jobs:
     @contextlib.contextmanager
     def place_for(self, owner: str, *, keys: bool) -> Iterator[None]:
         with self._changed:
+            if self._arriving.count((owner, keys)) >= (1 if keys else _MOST_UPLOADS):
+                raise busy("this client has other uploads under way")
             if keys:
                 self._check_room_for_keys(owner)
             elif (
@@ -121,8 +131,6 @@ class Jobs:
 
     def _check_room_for_keys(self, owner: str) -> None:
         self._sweep()
-        if (owner, True) in self._arriving:
-            raise busy("this client's keys are arriving already")
         holders = {*self.store.owners(), *(other for other, is_keys in self._arriving if is_keys)}
         if owner not in holders and len(holders) >= self.limits.keys:
             raise busy("it holds as many clients' keys as it may")
@@ -133,8 +141,19 @@ class Jobs:
             if self.store.idle_seconds(owner) > self.limits.keep_seconds:
                 self.forget(owner)
 
+    def admit(self, request: Request) -> None:
+        """By predicted memory. Without a budget, a running job may hold what this one will get."""
+        try:
+            self.server.check_fits(request, self.means)
+        except ResourceError:
+            if self._queue and self.means.memory is None:
+                raise busy("another job holds the memory") from None
+            raise
+
     def keys_of(self, owner: str, status: int) -> StoredKeys:
-        if not (keys := self.store.keys(owner)):
+        with self._changed:
+            keys = self.store.keys(owner)
+        if not keys:
             raise Refusal(status, "The server has no keys of this client's. Upload them first.")
         return keys
 
@@ -248,17 +267,20 @@ class Jobs:
 
         def read_keys() -> Keys:
             try:
-                return self.server.read_keys(keys.path, "The stored keys").content
+                stored = self.server.read_keys(keys.path, "The stored keys")
             except FormatError:
                 self.store.drop_keys(job.owner)  # The client's next job then uploads them again.
                 raise
+            if stored.content.key_id != keys.key_id:
+                raise Error("The keys were replaced as the job began. Submit it again.")
+            return stored.content
 
         keys = self.keys_of(job.owner, 409)
         opened = self.server.read_request(job.folder.request, keys.key_id, "The request")
         threads = self.means.task_threads if self.means.cluster else self.means.threads
         means = Means(threads, self.means.memory, job.folder.path, self.means.cluster, report)
         with self.server.evaluated(
-            opened.content, opened.digest, keys.digest, read_keys, means
+            opened.content, opened.digest, job.owner + keys.digest, read_keys, means
         ) as reply:
             (partial := job.folder.reply.with_suffix(".partial")).write_bytes(
                 container.dump("reply", reply)

@@ -43,6 +43,10 @@ class JobFolder:
         """Has a byte for each start that ended with the server's death."""
         return self.path / "starts"
 
+    @property
+    def submitted_at(self) -> float:
+        return self.request.stat().st_mtime if self.request.exists() else 0
+
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
 

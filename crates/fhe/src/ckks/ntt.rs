@@ -4,6 +4,7 @@
 //! and stays so: every loop then runs over long contiguous rows, in any width of vector.
 
 use super::modulus::{Factor, Modulus, below};
+use super::vectorized;
 
 /// The rows after the transposition.
 const ROWS: usize = 32;
@@ -115,7 +116,7 @@ impl Transform {
             let (x, y) = (below(x, twice), modulus.times_lazily(y, root));
             (x.wrapping_add(y), x.wrapping_add(twice).wrapping_sub(y))
         };
-        pulp::Arch::new().dispatch(
+        vectorized(
             #[inline(always)]
             || {
                 for stage in 0..width.ilog2() {
@@ -144,7 +145,7 @@ impl Transform {
                 modulus.times_lazily(x.wrapping_add(twice).wrapping_sub(y), root),
             )
         };
-        pulp::Arch::new().dispatch(
+        vectorized(
             #[inline(always)]
             || {
                 for stage in (0..ROWS.ilog2()).rev() {

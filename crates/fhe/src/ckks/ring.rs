@@ -4,6 +4,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use super::ntt::{SMALLEST_DEGREE, Transform, exponent_at};
+use super::vectorized;
 use crate::Result;
 use crate::error::require;
 
@@ -116,7 +117,7 @@ impl Ring {
         let drain = || {
             let mut scratch = zeroize::Zeroizing::new(vec![0; 2 * self.degree]);
             while let Some((number, piece)) = next() {
-                pulp::Arch::new().dispatch(
+                vectorized(
                     #[inline(always)]
                     || work(number, piece, &mut scratch),
                 );

@@ -58,6 +58,8 @@ def _convolution_refusal(node: Node, op: Conv) -> str | None:
         return "its weights are computed"
     if op.groups not in (1, x.shape[1]):
         return "it has groups, and isn't depthwise"
+    if op.groups > 1 and 1 in x.shape[2:]:
+        return "its depthwise kernel gives wrong results on a single row or column"
     return None
 
 

@@ -100,8 +100,8 @@ class Evaluator:
 
     @property
     def is_ready(self) -> bool:
-        """Whether it has kept encoded weights."""
-        return bool(self._kept)
+        """Whether it has kept all its encoded weights."""
+        return sum(map(len, self._kept.values())) == self.ends.packing.plaintexts
 
     def forget(self) -> None:
         self._kept.clear()

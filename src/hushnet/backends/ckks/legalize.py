@@ -11,7 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushnet.arrays import Array, Shape
+from hushnet.backends.ckks.linear import is_within_limits
 from hushnet.backends.ckks.packing import Packing, packings
+from hushnet.backends.ckks.parameters import LINEAR
 from hushnet.ir import build
 from hushnet.ir.graph import Node, constant, make, reshape
 from hushnet.ir.operators import Conv, MatMul
@@ -40,11 +42,19 @@ def refusal(node: Node) -> str | None:
 
 
 @functools.cache
-def _cheapest(degree: int, columns: int, *forms: tuple[Shape, Shape]) -> Packing:
+def _cheapest(columns: int, *forms: tuple[Shape, Shape]) -> Packing:
     """Of several (source, kernel)."""
-    options = (p for source, kernel in forms for p in packings(degree, source, columns, kernel))
+    options = (
+        p
+        for source, kernel in forms
+        for p in packings(LINEAR.degree, source, columns, kernel)
+        if is_within_limits(p, LINEAR)
+    )
     if not (best := min(options, key=lambda packing: packing.seconds, default=None)):
-        raise Unsupported(f"its kernel spans over {degree:,} places", "leave it on the client")
+        raise Unsupported(
+            f"its kernel spans over {LINEAR.degree:,} places, or its tensors are too large",
+            "leave it on the client",
+        )
     return best
 
 
@@ -69,21 +79,21 @@ def _plain(x: Node, weights: Array) -> Node:
     return make(Conv(ones, ones, ((0, 0),) * len(ones), 1), x, fixed)
 
 
-def restate(op: Conv | MatMul, a: Node, b: Node, bias: Array | None, degree: int) -> Restated:
+def restate(op: Conv | MatMul, a: Node, b: Node, bias: Array | None) -> Restated:
     if isinstance(op, Conv):
-        return _convolution(op, a, b.value, bias, degree)
+        return _convolution(op, a, b.value, bias)
     if a.secret:
-        return _dense(a, b.value.reshape(b.shape[-2:]).T, bias, degree)
-    turned = _dense(build.move_axis(b, -1, -2), a.value.reshape(a.shape[-2:]), None, degree)
+        return _dense(a, b.value.reshape(b.shape[-2:]).T, bias)
+    turned = _dense(build.move_axis(b, -1, -2), a.value.reshape(a.shape[-2:]), bias)
     return Restated(turned.layer, turned.packing, build.move_axis(turned.result, -1, -2))
 
 
-def _dense(x: Node, matrix: Array, bias: Array | None, degree: int) -> Restated:
+def _dense(x: Node, matrix: Array, bias: Array | None) -> Restated:
     """Rows are pixels. With few of them, inputs are folded into taps, which fills the slots."""
     flat, matrix = _with_bias(reshape(x, (-1, x.shape[-1])), matrix, bias)
     (rows, width), columns = flat.shape, len(matrix)
     forms = (((1, -(-width // fold), rows, fold), (1, fold)) for fold in _FOLDS)
-    packing = _cheapest(degree, columns, *forms)
+    packing = _cheapest(columns, *forms)
     missing, fold = -width % packing.kernel[1], packing.kernel[1]
     folded = reshape(build.pad(flat, 1, 0, missing), (1, rows, -1, fold))
     weights = np.pad(matrix, [(0, 0), (0, missing)]) if missing else matrix
@@ -93,7 +103,7 @@ def _dense(x: Node, matrix: Array, bias: Array | None, degree: int) -> Restated:
     return Restated(layer, packing, reshape(result, (*x.shape[:-1], columns)))
 
 
-def _convolution(op: Conv, x: Node, weights: Array, bias: Array | None, degree: int) -> Restated:
+def _convolution(op: Conv, x: Node, weights: Array, bias: Array | None) -> Restated:
     """A stride's phases become channels, so that no output is computed only to be dropped."""
     shape, kernel = op.infer(x.shape, weights.shape), weights.shape[2:]
     axes = list(zip(kernel, op.strides, op.dilations, strict=True))
@@ -128,4 +138,4 @@ def _convolution(op: Conv, x: Node, weights: Array, bias: Array | None, degree: 
     )
     x, spread = _with_bias(x, spread.transpose(order).reshape(shape[1], -1, *spans), bias)
     layer = _plain(x, spread)
-    return Restated(layer, _cheapest(degree, shape[1], (x.shape, tuple(spans))), layer)
+    return Restated(layer, _cheapest(shape[1], (x.shape, tuple(spans))), layer)

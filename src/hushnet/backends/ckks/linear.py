@@ -11,6 +11,7 @@ from hushnet.backends.ckks.packing import Packing
 from hushnet.backends.ckks.parameters import ERROR_VARIANCE, Parameters
 from hushnet.ir.operators import Conv
 
+_MOST_VALUES = _MOST_TILE_BYTES = 2**28
 _HEADROOM = 0.45
 """Of the modulus. The rest of its half is for the noise."""
 
@@ -25,6 +26,8 @@ class LinearEnds:
 
     def check(self, parameters: Parameters) -> None:
         self.packing.check()
+        if not is_within_limits(self.packing, parameters):
+            raise ValueError("a layer is over the limit of size")
         if not (
             self.packing.degree == parameters.degree
             and 1 <= self.input_norm < 2**60
@@ -42,6 +45,15 @@ class LinearEnds:
 class LinearWeights:
     weights: Array
     """(columns, channels, ...)."""
+
+
+def is_within_limits(p: Packing, parameters: Parameters) -> bool:
+    """So that no description can make a client allocate without bound."""
+    values = p.tiles * max(p.source[1], p.columns) * math.prod(p.tile)
+    return (
+        values <= _MOST_VALUES
+        and max(p.inputs, p.outputs) * parameters.polynomial_bytes <= _MOST_TILE_BYTES
+    )
 
 
 def _input_variance(packing: Packing, parameters: Parameters) -> float:

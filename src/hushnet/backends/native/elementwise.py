@@ -1,4 +1,4 @@
-"""Lowers elementwise nodes. Those on floats, truth values and bytes fuse into one pass over memory."""
+"""Lowers elementwise nodes. Those on floats and bytes fuse into one pass over memory."""
 
 from collections.abc import Sequence
 

@@ -53,7 +53,8 @@ class OnnxRuntime(Backend):
             self._session(_serialized(extract(sources, [node])), 1, ["CPU" + _SUFFIX])
         except Exception:
             if isinstance(node.op, QuantizedDense):
-                return f"it has no kernel for {node.op.format.bits} bits in groups of {node.op.format.group_size}"
+                format = node.op.format
+                return f"it has no kernel for {format.bits} bits in groups of {format.group_size}"
             types = " and ".join(dict.fromkeys(x.dtype for x in node.inputs))
             return (
                 "it has no kernel for these settings"

@@ -83,7 +83,7 @@ class FHEModelClient:
         self._client: Client | None = None
 
     def generate_private_and_evaluation_keys(self, force: bool = False) -> None:
-        """Keys in `key_dir` are reused. `force` makes new ones, and leaves the old in their folder."""
+        """Keys in `key_dir` are reused. `force` makes new ones, and leaves the old there."""
         if force or self._client is None:
             self._client = self._holder(force)
 
