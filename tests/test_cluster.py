@@ -21,8 +21,7 @@ LOOPBACK = {
 }
 
 
-@pytest.fixture(scope="module")
-def cluster():
+def _two_workers():
     with (
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=1, memory_limit="2GB", **LOOPBACK
@@ -30,6 +29,11 @@ def cluster():
         distributed.Client(local, set_as_default=False) as client,
     ):
         yield client
+
+
+cluster = pytest.fixture(_two_workers, scope="module", name="cluster")
+# Dask may never replace a worker that is killed while it restarts.
+new_cluster = pytest.fixture(_two_workers, name="new_cluster")
 
 
 def test_the_workers_share_the_work_and_keep_nothing(job, cluster, monkeypatch):
@@ -57,8 +61,8 @@ def test_keys_are_sent_once_and_the_secret_key_never(job, cluster, monkeypatch):
 
 
 @pytest.mark.parametrize(("after", "victims"), [(2, 1), (7, 1), (5, 2)])
-def test_killed_workers(job, cluster, monkeypatch, after, victims):
-    cluster.wait_for_workers(2)
+def test_killed_workers(job, new_cluster, monkeypatch, after, victims):
+    (cluster := new_cluster).wait_for_workers(2, timeout=120)
     ids, done, count_done = list(cluster.run(os.getpid).values()), [], Job.count_done
 
     def kill_at_the_right_time(*arguments):

@@ -140,7 +140,7 @@ def test_golden_files_still_work(folder, monkeypatch):
 
     # Real evaluation keys are too large to keep. Toy ones give wrong answers, but fixed ones.
     monkeypatch.setattr(validate, "LEAST_SECURE_DIMENSION", 1)
-    monkeypatch.setattr(hushnet.program, "check_noise", lambda plan: None)
+    monkeypatch.setattr(hushnet.encrypted_program, "check_noise", lambda plan: None)
     toy = folder / "toy"
     program, client = hushnet.load(toy / "program.hush"), hushnet.Client.load(toy / "client")
     found = client.decrypt(program.evaluate(toy / "request.hush", toy / "keys.hush"))

@@ -21,7 +21,9 @@ def test_simulation_matches_with_few_lookups(name):
     assert relative_error(program.simulate(x, seed=0), run_torch(model, x)) < 0.05
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (i % 5 > 0)) for i, n in enumerate(CASES)]
+)
 def test_the_native_back_end_runs_it_whole(name):
     model, shape, _ = CASES[name]()
     program, x = hushnet.compile(model, normal(4, *shape), on("native")), normal(70, *shape, seed=2)

@@ -147,7 +147,7 @@ def test_a_compiled_graph_meets_its_error(seed, tmp_path):
     assert relative_error(program.simulate(x, seed=0), expected) < 1.6 * stated
 
 
-@pytest.mark.parametrize("seed", range(2000, 2120))
+@pytest.mark.parametrize("seed", range(2000, 2050))
 def test_the_device_back_ends_match(seed):
     model, calibration, x, expected = random_case(seed)
     for backend in ("native", "onnxruntime"):

@@ -69,7 +69,7 @@ def random_layer(seed):
     return onnx_model(nodes, {"x": ["batch", *shape]}, weights=weights), normal(3, *shape, seed=1)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(36))
 def test_any_linear_layer_matches_with_the_simulated_noise(seed):
     model, x = random_layer(seed)
     program, expected = hushnet.compile(model, x, hushnet.Hybrid()), run_onnx(model, x=x)

@@ -10,10 +10,10 @@ from support import assert_close, runner_command
 
 import hushnet
 
-pytestmark = pytest.mark.system
 QUESTION = "What is the capital of France?"
 
 
+@pytest.mark.system
 def test_smollm2_matches_transformers_in_float():
     program = hushnet.compile_llm(SMOL, hushnet.Device())
     tokens = program._machine.tokens.prompt(QUESTION, None, raw=False).tokens
@@ -25,6 +25,7 @@ def test_smollm2_matches_transformers_in_float():
         assert_close(program.run(tokens), model(torch.tensor([tokens])).logits[0].numpy())
 
 
+@pytest.mark.system
 def test_smollm2_answers_at_4_bits(tmp_path):
     hushnet.compile_llm(SMOL).save(path := tmp_path / "p.hush")
     answer = "".join(hushnet.load(path).generate(QUESTION))
@@ -32,6 +33,7 @@ def test_smollm2_answers_at_4_bits(tmp_path):
     assert runner_command("generate", path, QUESTION).stdout == f"{answer}\n"
 
 
+@pytest.mark.slow
 def test_stories110m_s_shape_matches_in_float_and_generates_at_4_bits(tmp_path):
     tokens = np.random.default_rng(0).integers(32000, size=70)
     expected = llama2c_scores(llama2c(tmp_path, 768, 12, 12, 32000), 12, 12, tokens)
