@@ -29,7 +29,9 @@ def test_kernels_equal_integer_arithmetic():
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("instructions", {"avx2", "neon", "portable"} & {*_core.instruction_sets()})
+@pytest.mark.parametrize(
+    "instructions", sorted({"avx2", "neon", "portable"} & {*_core.instruction_sets()})
+)
 def test_kernels_are_clean_under_valgrind(instructions, monkeypatch, tmp_path):
     assert shutil.which("valgrind"), "Install valgrind."
     monkeypatch.setenv("HUSHNET_SIMD", instructions)
