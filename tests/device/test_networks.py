@@ -49,9 +49,9 @@ def test_onnxruntime_alone_and_split_with_native(case):
     program = hushnet.compile(model, calibration, on("onnxruntime"))
     assert [region.backend for region in program.regions] == ["onnxruntime"]
     assert_all_close(program.run(x), expected)
-    convolutions = [layer.name for layer in program.cost.layers if layer.op.startswith("Conv")]
+    weighted = [layer.origin.name for layer in program._record.layers if layer.weights]
     split = hushnet.compile(
-        model, calibration, on("onnxruntime", "native", only={"onnxruntime": convolutions[::2]})
+        model, calibration, on("onnxruntime", "native", only={"onnxruntime": weighted[::2]})
     )
     assert len(split.regions) > 10
     assert {region.backend for region in split.regions} == {"onnxruntime", "native"}
