@@ -24,3 +24,7 @@ def as_outputs(arrays: Sequence[Array], single: bool) -> Outputs:
     """As the user gets them. `single` says that the inputs had no batch axis."""
     outputs = [y[0, ...] for y in arrays] if single else arrays
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def listed(outputs: Outputs) -> Sequence[Array]:
+    return outputs if isinstance(outputs, tuple) else [outputs]

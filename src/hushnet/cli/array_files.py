@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hushnet.arrays import Array, Outputs
+from hushnet.arrays import Array, Outputs, listed
 from hushnet.errors import FormatError, InputError, ResourceError, counted, first_line
 from hushnet.ir.problems import printable
 from hushnet.runtime import units
@@ -88,7 +88,7 @@ def check_output_name(path: Path | None, count: int) -> None:
 
 def write_outputs(outputs: Outputs, path: Path | None) -> None:
     """Prints them, where there is no path."""
-    arrays = outputs if isinstance(outputs, tuple) else (outputs,)
+    arrays = listed(outputs)
     if path is None:
         print(*(np.array2string(y, precision=4, suppress_small=True) for y in arrays), sep="\n\n")
         return

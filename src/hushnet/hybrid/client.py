@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hushnet.arrays import Array, Outputs
+from hushnet.arrays import Array, Outputs, listed
 from hushnet.backends.ckks import tiles
 from hushnet.backends.ckks.keys import SecretKey
 from hushnet.backends.ckks.linear import LinearEnds
@@ -93,7 +93,7 @@ class HybridClient(Client):
             client = self._lookups[number]
             request = client._request(*to_turns(ends, inputs), threads)
             outputs = client._checked_outputs(exchange(request), request)
-            return outputs if isinstance(outputs, tuple) else [outputs]
+            return listed(outputs)
 
         return link
 

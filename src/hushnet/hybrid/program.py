@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hushnet.arrays import Array, Outputs
+from hushnet.arrays import Array, Outputs, listed
 from hushnet.backends.ckks.linear import LinearEnds, LinearWeights, simulate
 from hushnet.client import Client
 from hushnet.costs import Cost
@@ -123,6 +123,6 @@ class HybridProgram(Program):
                     ]
                 case _, ProgramRecord() as part:
                     outputs = EncryptedProgram(part)._in_the_clear(tuple(inputs), random)
-            return outputs if isinstance(outputs, tuple) else [outputs]
+            return listed(outputs)
 
         return link

@@ -83,7 +83,7 @@ def describe(record: HybridRecord, cost: Cost) -> str:
     )
     schemes = [f"CKKS with {client.parameters}"] * bool(linear)
     schemes += dict.fromkeys(f"TFHE with {part.plan.parameters}" for part in programs)
-    local = device_report.cost_of(client.device).peak_bytes
+    local = client.device.peak_bytes
     facts = {
         "Memory": f"{units.size(local)} on the client, and up to "
         f"{units.size(cost.peak_bytes - local)} on the server",

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from hushnet.arrays import Array, Outputs
+from hushnet.arrays import Array, Outputs, listed
 from hushnet.client import EncryptedClient
 from hushnet.encrypted_program import EncryptedProgram
 from hushnet.errors import InputError, counted, warn
@@ -52,10 +52,6 @@ class _FixedPoint:
         return [x * step for x, step in pairs]
 
 
-def _listed(outputs: Outputs) -> Sequence[Array]:
-    return outputs if isinstance(outputs, tuple) else [outputs]
-
-
 def _unlisted(arrays: Sequence[Array]) -> Outputs:
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
@@ -66,7 +62,7 @@ class QuantizedModule:
     def __init__(self, program: EncryptedProgram, calibration: Sequence[Array]) -> None:
         self.program, ends = program, program._ends
         with warnings.catch_warnings(action="ignore"):
-            outputs = _listed(program.reference(*(x[:2] for x in calibration)))
+            outputs = listed(program.reference(*(x[:2] for x in calibration)))
         self._inputs = _FixedPoint(ends.before.graph.inputs, calibration)
         self._outputs = _FixedPoint(ends.after.graph.outputs, outputs)
         self.fhe_circuit = Circuit(self)
@@ -96,7 +92,7 @@ class QuantizedModule:
         return values
 
     def _quantize_output(self, outputs: Outputs) -> Outputs:
-        return _unlisted(self._outputs.integers(_listed(outputs)))
+        return _unlisted(self._outputs.integers(listed(outputs)))
 
 
 def _stream(purpose: str, seed: int, length: int) -> bytes:
