@@ -133,7 +133,8 @@ class Net(nn.Module):
     ],
 )
 def test_named_layers_go_to_the_scheme_that_fits(remote, expected):
-    model, x = Net(), normal(12, 6, seed=1)
+    # On CKKS a few outputs share their noise, so it takes many samples to tell.
+    model, x = Net(), normal(12 if "tfhe" in expected else 200, 6, seed=1)
     program = hushnet.compile(model, normal(300, 6), hushnet.Hybrid(remote=remote))
     assert [place for place in places(program) if place != "native"] == expected
     assert_agrees_with_simulation(program, [x], run_torch(model, x))
