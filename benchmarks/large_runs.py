@@ -20,7 +20,6 @@ import numpy as np
 from common import machine, peak_growth, relative_error, seconds
 
 import hushnet
-from hushnet.backends.tfhe.speed import Rates
 from hushnet.execution import budget
 from hushnet.execution.job import Job
 from hushnet.runtime import units
@@ -36,7 +35,7 @@ def spill(folder: Path) -> None:
     model, images = workloads.style_net(), torch.rand(33, 3, 32, 32)
     program = hushnet.compile(model, images[:32], hushnet.Encrypted(bits=6))
     x, expected = images[32:], model(images[32:]).detach().numpy()
-    run = budget.RunPlan(program._record.plan, 1, budget.usual_chunk_size(2), 2)
+    run = budget.RunPlan(program._record.engine, 1, budget.usual_chunk_size(2), 2)
     memory = run.peak_bytes(on_disk=True)
     try:
         program.run(x, memory=memory, threads=2)
@@ -61,7 +60,9 @@ def unet(folder: Path) -> None:
     import torch
     import workloads
 
-    program = hushnet.compile(workloads.quant_unet(), torch.rand(8, 1, 256, 256))
+    program = hushnet.compile(
+        workloads.quant_unet(), torch.rand(8, 1, 256, 256), hushnet.Encrypted(scheme="tfhe")
+    )
     program.save(folder / "unet.hush")
     print(program.report().partition("\n\n")[2], flush=True)
     subprocess.run([sys.executable, __file__, "unet_chunks", "--folder", folder], check=True)
@@ -85,10 +86,7 @@ def unet_chunks(folder: Path) -> None:
     def stop_early(job: Job, schedule, task: int) -> None:
         count_done(job, schedule, task)
         ends.append(time.perf_counter())
-        predicted.append(
-            job.run.task_seconds(job.run.group(0), Rates.measured(job.run.plan.parameters))[task]
-            / 2
-        )
+        predicted.append(job.run.task_seconds(job.run.group(0), measured=True)[task] / 2)
         starts.append(time.perf_counter())
         if len(ends) > UNET_CHUNKS:
             raise KeyboardInterrupt

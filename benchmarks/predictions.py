@@ -70,7 +70,7 @@ def main() -> None:
     for name, model, calibration, target, on_disk in cases():
         program = hushnet.compile(model, calibration, target)
         cost, start = program.cost, time.perf_counter()
-        planned = RunPlan(program._record.plan, 1, usual_chunk_size(1), 1).peak_bytes(
+        planned = RunPlan(program._record.engine, 1, usual_chunk_size(1), 1).peak_bytes(
             on_disk=on_disk
         )
         planning = time.perf_counter() - start

@@ -15,7 +15,6 @@ from test_random_graphs import random_case
 from torch import nn
 
 import hushnet
-from hushnet.backends.tfhe import cost
 from hushnet.backends.tfhe.keys import SecretKey
 from hushnet.backends.tfhe.packing import pack, unpack
 from hushnet.encrypted.liveness import Liveness, verify
@@ -36,9 +35,9 @@ def test_packing_rounds_to_the_top_bytes(word_bytes, count, seed):
 
 def planned(seed, samples, size):
     model, calibration, *_ = random_case(seed)
-    plan = hushnet.compile(model, calibration, hushnet.Encrypted(bits=4))._record.plan
-    schedule = cost.schedule_of(plan, samples, size)
-    return schedule, Liveness.of(schedule, cost.chunk_bytes(plan, schedule))
+    engine = hushnet.compile(model, calibration, hushnet.Encrypted(bits=4))._record.engine
+    schedule = engine.schedule(samples, size)
+    return schedule, Liveness.of(schedule, engine.chunk_bytes(schedule))
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -55,9 +54,9 @@ def test_a_replay_holds_what_the_plan_says(seed):
 
 
 def test_the_verifier_refuses_a_wrong_plan(program):
-    plan = program._record.plan
-    schedule = cost.schedule_of(plan, 3, 4)
-    good = Liveness.of(schedule, cost.chunk_bytes(plan, schedule))
+    engine = program._record.engine
+    schedule = engine.schedule(3, 4)
+    good = Liveness.of(schedule, engine.chunk_bytes(schedule))
     first = np.arange(len(good.held)) == 0
     for bad, complaint in (
         (replace(good, dropped_after=good.dropped_after - first), "after it is dropped"),
@@ -82,7 +81,7 @@ def test_the_reply_does_not_depend_on_the_chunks(seed, monkeypatch):
 
 
 def test_memory_grows_with_a_batch_only_by_its_request_and_reply(program):
-    few, many = (budget.RunPlan(program._record.plan, n, 128, 2) for n in (10**4, 10**6))
+    few, many = (budget.RunPlan(program._record.engine, n, 128, 2) for n in (10**4, 10**6))
     growth = many.peak_bytes(on_disk=False) - few.peak_bytes(on_disk=False)
     assert growth <= 10**6 * (2 * program.cost.reply_bytes + program.cost.request_bytes)
     assert many.stored_bytes == few.stored_bytes

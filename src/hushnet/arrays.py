@@ -28,3 +28,12 @@ def as_outputs(arrays: Sequence[Array], single: bool) -> Outputs:
 
 def listed(outputs: Outputs) -> Sequence[Array]:
     return outputs if isinstance(outputs, tuple) else [outputs]
+
+
+Form: TypeAlias = tuple[Shape, str]
+"""An array's shape, and the name of its type."""
+
+
+def check_forms(arrays: Sequence[Array], forms: Sequence[Form]) -> None:
+    if [(array.shape, array.dtype.name) for array in arrays] != list(forms):
+        raise ValueError("its sizes don't fit the program")

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 
 from hushnet.arrays import Array, Outputs, as_outputs
-from hushnet.backends.tfhe import coding
-from hushnet.backends.tfhe.validate import check_encoding
 from hushnet.errors import InputError, counted, warn
 from hushnet.ir.reference import evaluate
 from hushnet.records import ClientRecord
@@ -15,10 +13,10 @@ from hushnet.runtime.inputs import read_inputs
 
 
 def check_client(record: ClientRecord) -> None:
-    check_encoding(record.encoding, record.before.graph.outputs, record.after.graph.inputs)
+    record.ends.check(record.before.graph.outputs, record.after.graph.inputs)
 
 
-def to_turns(record: ClientRecord, inputs: Sequence[Any]) -> tuple[list[Array], bool]:
+def to_grids(record: ClientRecord, inputs: Sequence[Any]) -> tuple[list[Array], bool]:
     """Also says whether the inputs were one sample without a batch axis."""
     arrays, single = read_inputs(record.before.graph.inputs, inputs)
     tensors = evaluate(record.before.graph, arrays)
@@ -27,17 +25,17 @@ def to_turns(record: ClientRecord, inputs: Sequence[Any]) -> tuple[list[Array], 
             "The model's first layers are undefined on this input, as for the logarithm of a "
             "negative number or a token outside the vocabulary. Check the input's values."
         )
-    turns, clipped = coding.encode(record.encoding, tensors)
+    grids, clipped = record.ends.encode(tensors)
     if clipped:
         warn(
             f"{counted(clipped, 'input value')} lay outside the calibrated range and had to be "
             "clipped, so the result may be off. Compile with calibration data that covers such "
             "inputs."
         )
-    return turns, single
+    return grids, single
 
 
-def to_outputs(record: ClientRecord, turns: Sequence[Array], single: bool) -> Outputs:
+def to_outputs(record: ClientRecord, grids: Sequence[Array], single: bool) -> Outputs:
     graph = record.after.graph
-    outputs = evaluate(graph, coding.decode(record.encoding, turns, graph.inputs))
+    outputs = evaluate(graph, record.ends.decode(grids, graph.inputs))
     return as_outputs(outputs, single)

@@ -13,9 +13,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hushnet.arrays import Array, Outputs
-from hushnet.backends.tfhe.keys import SecretKey, check_forms, reply_forms
-from hushnet.clear_ends import check_client, to_outputs, to_turns
+from hushnet.arrays import Array, Outputs, check_forms
+from hushnet.clear_ends import check_client, to_grids, to_outputs
 from hushnet.errors import InputError, ServerError
 from hushnet.records import (
     ClientRecord,
@@ -24,6 +23,7 @@ from hushnet.records import (
     ReplyRecord,
     RequestRecord,
     SecretKeyRecord,
+    check_samples,
 )
 from hushnet.runtime import codec, container
 from hushnet.runtime.files import PathLike, as_path, reporting
@@ -128,7 +128,7 @@ class EncryptedClient(Client):
         entropy: Iterator[bytes] | None = None,
     ) -> None:
         self._record = record
-        self._key = SecretKey(record.encoding.parameters, secret.bits if secret else None, entropy)
+        self._key = record.ends.secret(secret.bits if secret else None, entropy)
         self._key_id = secret.key_id if secret else secrets.token_hex(16)
 
     @staticmethod
@@ -136,12 +136,12 @@ class EncryptedClient(Client):
         check_client(record)
 
     def _secret(self) -> Array:
-        return self._key.bits()
+        return self._key.stored()
 
     def encrypt(self, *inputs: Any) -> bytes:
         with out_of_memory("encrypting"):
             return container.dump(
-                "request", self._request(*to_turns(self._record, inputs), thread_count(None))
+                "request", self._request(*to_grids(self._record, inputs), thread_count(None))
             )
 
     def decrypt(self, reply: container.Source) -> Outputs:
@@ -157,12 +157,9 @@ class EncryptedClient(Client):
         with out_of_memory("decrypting"):
             return self._outputs(opened.content)
 
-    def _check_reply(self, reply: ReplyRecord) -> int:
-        """Returns its number of samples."""
-        arrays = reply.outputs
-        samples = max(len(arrays[0]), 1) if arrays and arrays[0].ndim and not reply.single else 1
-        check_forms(arrays, reply_forms(self._record.encoding, samples))
-        return samples
+    def _check_reply(self, reply: ReplyRecord) -> None:
+        check_samples(reply)
+        check_forms(reply.outputs, self._record.ends.reply_forms(reply.samples))
 
     def _checked_outputs(self, reply: Keyed, request: RequestRecord | None) -> Outputs:
         """Of what a server sent for this request, if that is still known."""
@@ -171,8 +168,9 @@ class EncryptedClient(Client):
                 self._record.program_id,
                 self._key_id,
             ):
-                form = reply.single, self._check_reply(reply)
-                if request is None or form == (request.single, len(request.inputs[0].bodies)):
+                self._check_reply(reply)
+                form = reply.single, reply.samples
+                if request is None or form == (request.single, request.samples):
                     return self._outputs(reply)
         raise ServerError("The server's reply doesn't fit the request. Connect again.")
 
@@ -180,23 +178,23 @@ class EncryptedClient(Client):
         if self._evaluation_keys is not None:
             return container.load("evaluation keys", KeysRecord, self._evaluation_keys).content
         with progress("Making keys") as report:
-            needed = self._record.encoding.has_lookups
-            keys = self._key.evaluation_keys(threads, report) if needed else None
+            keys = self._key.evaluation_keys(threads, report)
         return KeysRecord(self._record.program_id, self._key_id, keys)
 
-    def _run_id(self, turns: Sequence[Array], single: bool) -> str:
+    def _run_id(self, grids: Sequence[Array], single: bool) -> str:
         """Names a run's folder. It takes the secret key, so the name can't confirm a guess."""
         mac = self._derived(f"run {single}")
-        for grid in turns:
+        for grid in grids:
             mac.update(np.ascontiguousarray(grid).data)
         return mac.hexdigest()
 
-    def _request(self, turns: Sequence[Array], single: bool, threads: int) -> RequestRecord:
-        tensors = tuple(self._key.encrypt(grid, threads) for grid in turns)
-        return RequestRecord(self._record.program_id, self._key_id, single, tensors)
+    def _request(self, grids: Sequence[Array], single: bool, threads: int) -> RequestRecord:
+        samples, tensors = grids[0].shape[1], self._key.encrypt(grids, threads)
+        return RequestRecord(self._record.program_id, self._key_id, single, samples, tensors)
 
     def _outputs(self, reply: ReplyRecord) -> Outputs:
-        return to_outputs(self._record, list(map(self._key.decrypt, reply.outputs)), reply.single)
+        grids = self._key.decrypt(reply.outputs, reply.samples)
+        return to_outputs(self._record, grids, reply.single)
 
 
 def _kinds() -> dict[type, Any]:

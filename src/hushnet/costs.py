@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushnet.backends.tfhe import cost
-from hushnet.backends.tfhe.plan import Lookup
-from hushnet.backends.tfhe.speed import Rates
 from hushnet.execution.budget import RunPlan, usual_chunk_size
 from hushnet.records import ProgramRecord
 from hushnet.runtime.resources import available_memory, thread_count
@@ -43,18 +40,18 @@ class Cost:
 
 
 def cost_of(record: ProgramRecord) -> Cost:
-    plan, count, threads = record.plan, len(record.layers), thread_count(None)
-    run = RunPlan(plan, 1, usual_chunk_size(threads), threads)
+    engine, count, threads = record.engine, len(record.layers), thread_count(None)
+    plan, run = engine.plan, RunPlan(engine, 1, usual_chunk_size(threads), threads)
     schedule, liveness = run.group(0).schedule, run.group(0).liveness
     of_linear, of_lookups = (
         np.bincount(schedule.step_of, seconds * liveness.running)
-        for seconds in cost.task_seconds(plan, schedule, Rates.measured(plan.parameters))
+        for seconds in engine.task_seconds(schedule, measured=True)
     )
     seconds, lookups, stored = [0.0] * count, [0] * count, [0] * count
     for number, step in enumerate(plan.steps):
         seconds[step.weights_layer] += float(of_linear[number])
         seconds[step.layer] += float(of_lookups[number])
-        lookups[step.layer] += step.linear.size if isinstance(step, Lookup) else 0
+        lookups[step.layer] += step.linear.size if number < len(plan.lookups) else 0
         stored[step.layer] = max(
             stored[step.layer], int(liveness.held[schedule.tasks_of(number)].max())
         )
@@ -64,7 +61,7 @@ def cost_of(record: ProgramRecord) -> Cost:
         number: p.backend for p in record.parts if p.backend != "reference" for number in p.layers
     }
     backends |= {
-        number: "tfhe" for step in plan.steps for number in (step.layer, step.weights_layer)
+        number: engine.name for step in plan.steps for number in (step.layer, step.weights_layer)
     }
     layers = tuple(
         LayerCost(
@@ -88,9 +85,9 @@ def cost_of(record: ProgramRecord) -> Cost:
         peak_bytes=run.peak_bytes(on_disk=needs_workdir),
         needs_workdir=needs_workdir,
         disk_bytes=run.disk_bytes,
-        key_bytes=cost.key_bytes(plan),
-        request_bytes=cost.request_bytes(plan),
-        reply_bytes=cost.reply_bytes(plan),
+        key_bytes=engine.key_bytes,
+        request_bytes=engine.ends.request_bytes(1),
+        reply_bytes=engine.ends.reply_bytes(1),
         lookups=sum(lookups),
         layers=layers,
     )

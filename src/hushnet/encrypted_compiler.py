@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from hushnet.arrays import Array
-from hushnet.backends.tfhe.compile import compile_circuit
 from hushnet.encrypted.legalize import legalize
 from hushnet.encrypted.lower import lower
+from hushnet.encrypted.trial import Trial
 from hushnet.encrypted_program import EncryptedProgram
-from hushnet.errors import ModelError, counted, warn
+from hushnet.errors import counted, warn
 from hushnet.ir.graph import Graph
 from hushnet.ir.reference import evaluate
 from hushnet.ir.stored import StoredGraph
@@ -18,6 +18,7 @@ from hushnet.passes.client_split import split
 from hushnet.records import Part, ProgramRecord
 from hushnet.runtime import container
 from hushnet.runtime.progress import Report, part
+from hushnet.scheme_choice import compile_cheapest
 from hushnet.targets import Encrypted
 
 _FEWEST_SAMPLES = 8
@@ -27,10 +28,6 @@ _FEWEST_OBSERVATIONS = 32
 def encrypt_graph(
     graph: Graph, samples: Sequence[Array], target: Encrypted, report: Report
 ) -> EncryptedProgram:
-    if target.scheme == "ckks":
-        raise ModelError(
-            'CKKS runs only the linear layers of a Hybrid() program. Use that, or scheme="auto".'
-        )
     parts = split(graph)
     # The last samples are held out as a test, and the user's may be sorted by class.
     order = np.random.default_rng(0).permutation(len(samples[0]))
@@ -38,9 +35,9 @@ def encrypt_graph(
     circuit = lower(legalize(parts.server, samples))
     of_steps = (layer for step in circuit.steps for layer in (step.weights_layer, step.layer))
     layers = list(dict.fromkeys([*graph.layers(), *of_steps]))
-    compiled = compile_circuit(
-        circuit, samples, parts.after, layers, target, part(report, 0.2, 0.8)
-    )
+    trial = Trial(circuit, samples, parts.after, part(report, 0.2, 0.3))
+    compiled, reason = compile_cheapest(trial, layers, target, part(report, 0.5, 0.5))
+    engine = compiled.engine
     fewest_positions = min(step.linear.positions for step in circuit.steps)
     if len(order) < _FEWEST_SAMPLES or len(order) * fewest_positions < _FEWEST_OBSERVATIONS:
         warn(
@@ -50,24 +47,24 @@ def encrypt_graph(
         )
     if target.bits is None and compiled.error > target.max_error:
         warn(
-            f"No precision meets max_error={target.max_error:g}. The best is "
-            f"{compiled.plan.bits:g} "
-            f"bits, with an error of {compiled.error:.3g}. More calibration data may help, and "
-            "report() shows each layer's share of the error."
+            f"No precision meets max_error={target.max_error:g}. The best is {engine.precision}, "
+            f"with an error of {compiled.error:.3g}. More calibration data may help, and report() "
+            "shows each layer's share of the error."
         )
     numbers = {layer: number for number, layer in enumerate(layers)}
-    places = (("reference", parts.before), ("tfhe", parts.server), ("reference", parts.after))
+    places = (("reference", parts.before), (engine.name, parts.server), ("reference", parts.after))
     regions = (
         Part(backend, tuple(numbers[layer] for layer in g.layers())) for backend, g in places
     )
     record = ProgramRecord(
         "",
         StoredGraph.of(parts.before),
-        compiled.plan,
+        engine.plan,
         StoredGraph.of(parts.after),
         tuple(layers),
         tuple(region for region in regions if region.layers),
         compiled.error,
         tuple(compiled.shares.get(number, 0.0) for number in range(len(layers))),
+        reason,
     )
     return EncryptedProgram(replace(record, program_id=container.digest_of("program", record)))

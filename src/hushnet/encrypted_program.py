@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from hushnet.arrays import Outputs
-from hushnet.backends.tfhe.simulate import Simulator
-from hushnet.backends.tfhe.validate import check_noise, check_structure
-from hushnet.clear_ends import check_client, to_outputs, to_turns
+from hushnet.clear_ends import check_client, to_grids, to_outputs
 from hushnet.client import Client, EncryptedClient
 from hushnet.costs import Cost, cost_of
 from hushnet.errors import FormatError, InputError, counted, warn
@@ -37,7 +35,9 @@ class EncryptedProgram(Program):
         self._own_client: EncryptedClient | None = None
 
     def __repr__(self) -> str:
-        lookups = counted(sum(step.linear.size for step in self._record.plan.lookups), "lookup")
+        lookups = counted(
+            sum(step.linear.size for step in self._record.engine.plan.lookups), "lookup"
+        )
         return f"<hushnet.Program {self._record.program_id[:8]}, {lookups}>"
 
     @cached_property
@@ -81,12 +81,12 @@ class EncryptedProgram(Program):
             client = self._own_client = self._own_client or self.client()
         holder = EncryptedClient._of(client, self._record.program_id)
         with out_of_memory("running the program"):
-            turns, single = to_turns(self._ends, inputs)
+            grids, single = to_grids(self._ends, inputs)
             with self._server.admitted(
-                turns[0].shape[1], holder._run_id(turns, single), means
+                grids[0].shape[1], holder._run_id(grids, single), means
             ) as admission:
                 request, digest = self._stored_request(
-                    admission.folder, lambda: holder._request(turns, single, means.threads)
+                    admission.folder, lambda: holder._request(grids, single, means.threads)
                 )
                 reply = self._server.evaluate(
                     request, digest, lambda: holder._keys(means.threads), admission
@@ -133,9 +133,7 @@ class EncryptedProgram(Program):
         """The workdir keeps the result until the block has put it somewhere safe."""
         with out_of_memory("evaluating"):
             opened = self._server.read_request(request)
-            with self._server.admitted(
-                len(opened.content.inputs[0].bodies), opened.digest, means
-            ) as admission:
+            with self._server.admitted(opened.content.samples, opened.digest, means) as admission:
                 # Handing the keys over lets a mapped file go as soon as they are prepared.
                 checked = [self._server.read_keys(keys, opened.content)]
                 yield self._server.evaluate(opened.content, opened.digest, checked.pop, admission)
@@ -151,10 +149,10 @@ class EncryptedProgram(Program):
 
     def _in_the_clear(self, inputs: tuple[Any, ...], random: np.random.Generator | None) -> Outputs:
         with out_of_memory("simulating"):
-            turns, single = to_turns(self._ends, inputs)
-            simulator = Simulator(self._record.plan, random)
-            outputs = to_outputs(self._ends, simulator.run(turns), single)
-        if wrapped := +simulator.wrapped:
+            grids, single = to_grids(self._ends, inputs)
+            grids, wrapped = self._record.engine.simulate(grids, random)
+            outputs = to_outputs(self._ends, grids, single)
+        if wrapped := +wrapped:
             warn(
                 f"{counted(wrapped.total(), 'sum')} left the calibrated range and wrapped around, "
                 f"as in a real run; the first in {self._record.layers[next(iter(wrapped))]}. If "
@@ -166,8 +164,7 @@ class EncryptedProgram(Program):
         """Raises ValueError unless what was read from a file is sound."""
         record, count = self._record, len(self._record.layers)
         check_client(self._ends)
-        check_structure(record.plan, count)
-        check_noise(record.plan)
+        record.engine.check(count)
         numbers = (number for part in record.parts for number in part.layers)
         if len(record.error_shares) != count or not all(0 <= n < count for n in numbers):
             raise ValueError("its list of layers is malformed")

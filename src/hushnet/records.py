@@ -1,10 +1,17 @@
 """What each kind of file holds. Class and field names are part of the format."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from hushnet.arrays import Array
+from hushnet.backends.ckks.deep.ends import PackedEnds
+from hushnet.backends.ckks.deep.engine import PackedEngine
+from hushnet.backends.ckks.deep.keys import PackedKeys, PackedTensor
+from hushnet.backends.ckks.deep.plan import PackedEncoding, PackedPlan
+from hushnet.backends.tfhe.engine import TorusEnds, TorusEngine
 from hushnet.backends.tfhe.keys import SeededKeys, SeededTensor
 from hushnet.backends.tfhe.plan import Encoding, Plan
+from hushnet.encrypted.scheme import Ends, Engine
 from hushnet.errors import InputError
 from hushnet.ir.graph import input_name
 from hushnet.ir.problems import Origin
@@ -24,20 +31,32 @@ class ProgramRecord:
     program_id: str
     """A hash of the rest, as it was when compiled."""
     before: StoredGraph
-    plan: Plan
+    plan: Plan | PackedPlan
     after: StoredGraph
     layers: tuple[Origin, ...]
     parts: tuple[Part, ...]
     error: float
     error_shares: tuple[float, ...]
+    reason: str
+    """For its scheme."""
+
+    @cached_property
+    def engine(self) -> Engine:
+        plan = self.plan
+        return TorusEngine(plan) if isinstance(plan, Plan) else PackedEngine(plan)
 
 
 @dataclass(frozen=True, eq=False)
 class ClientRecord:
     program_id: str
     before: StoredGraph
-    encoding: Encoding
+    encoding: Encoding | PackedEncoding
     after: StoredGraph
+
+    @cached_property
+    def ends(self) -> Ends:
+        encoding = self.encoding
+        return TorusEnds(encoding) if isinstance(encoding, Encoding) else PackedEnds(encoding)
 
     @property
     def ports(self) -> tuple[list[str], int]:
@@ -67,18 +86,25 @@ class SecretKeyRecord(Keyed):
 
 @dataclass(frozen=True, eq=False)
 class KeysRecord(Keyed):
-    keys: SeededKeys | None
-    """A program with no lookup needs none."""
+    keys: SeededKeys | PackedKeys | None
+    """On TFHE, a program with no lookup needs none."""
 
 
 @dataclass(frozen=True, eq=False)
 class RequestRecord(Keyed):
     single: bool
     """Whether it was one sample without a batch axis."""
-    inputs: tuple[SeededTensor, ...]
+    samples: int
+    inputs: tuple[SeededTensor | PackedTensor, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class ReplyRecord(Keyed):
     single: bool
+    samples: int
     outputs: tuple[Array, ...]
+
+
+def check_samples(message: RequestRecord | ReplyRecord) -> None:
+    if not 1 <= message.samples <= (1 if message.single else 2**40):
+        raise ValueError("its number of samples is out of range")

@@ -1,6 +1,5 @@
 """A program, described as text."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from hushnet.costs import Cost, LayerCost
@@ -36,7 +35,7 @@ def _signature(nodes: Iterable[Node]) -> str:
 
 
 def describe(record: ProgramRecord, cost: Cost) -> str:
-    plan = record.plan
+    own = record.engine.facts()
     rows = [("Layer", "Kind", "Runs on", "Lookups", "Time", "Stored", "Error share")]
     for layer in cost.layers:
         rows.append(
@@ -50,14 +49,12 @@ def describe(record: ProgramRecord, cost: Cost) -> str:
                 f"{layer.error_share:.1%}" if layer.error_share else "",
             )
         )
-    mode = "noise counts as quantization error"
-    if plan.failure_probability is not None:
-        mode = f"exact but for a chance of 2^{math.log2(plan.failure_probability):.4g} per lookup"
     outputs = ", ".join(f"{n.dtype}{list(n.shape)}" for n in record.after.graph.outputs)
     facts = {
         "Inputs": _signature(record.before.graph.inputs),
         "Outputs": outputs,
-        "Precision": f"{plan.bits:g} bits; {mode}",
+        "Scheme": record.reason,
+        "Precision": own["Precision"],
         "Error": f"{record.error:.2%}, simulated on calibration samples",
         "Time": f"about {units.duration(cost.seconds)} a sample on one core, for {cost.lookups:,} "
         "lookups",
@@ -67,6 +64,6 @@ def describe(record: ProgramRecord, cost: Cost) -> str:
         "Disk": f"{units.size(cost.disk_bytes)} with a workdir",
         "Sizes": f"keys {units.size(cost.key_bytes)}, request {units.size(cost.request_bytes)}, "
         f"reply {units.size(cost.reply_bytes)}",
-        "Security": f"128 bits; TFHE with {plan.parameters}",
+        "Security": own["Security"],
     }
     return "\n".join([*table(rows, 3), "", *facts_table(facts)])

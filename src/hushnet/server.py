@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hushnet.backends.tfhe import cost
-from hushnet.backends.tfhe.evaluator import Evaluator
-from hushnet.backends.tfhe.keys import check_forms, key_forms, tensor_forms
+from hushnet.arrays import check_forms
+from hushnet.encrypted.scheme import Evaluator
 from hushnet.errors import InputError, ResourceError
 from hushnet.execution import budget
 from hushnet.execution.job import Job
 from hushnet.execution.local import run_locally
 from hushnet.execution.stores import MemoryStore, RunFolder
-from hushnet.records import KeysRecord, ProgramRecord, ReplyRecord, RequestRecord
+from hushnet.records import KeysRecord, ProgramRecord, ReplyRecord, RequestRecord, check_samples
 from hushnet.runtime import container, units
 from hushnet.runtime.files import PathLike, as_path
 from hushnet.runtime.progress import Report, progress
@@ -66,7 +65,7 @@ class _Prepared:
 
 class Server:
     def __init__(self, record: ProgramRecord) -> None:
-        self.record, self.plan = record, record.plan
+        self.record, self.engine = record, record.engine
         self._prepared: _Prepared | None = None
         self._last_keys: tuple[bytes, container.Opened[KeysRecord]] | None = None
 
@@ -82,15 +81,12 @@ class Server:
         return opened
 
     def check_request(self, request: RequestRecord) -> None:
-        arrays = [array for tensor in request.inputs for array in (tensor.seeds, tensor.bodies)]
-        is_batch = arrays and arrays[1].ndim and not request.single
-        samples = max(len(arrays[1]), 1) if is_batch else 1
-        sizes = (code.layout.size for code in self.plan.encoding.inputs)
-        check_forms(arrays, [form for size in sizes for form in tensor_forms(samples, size)])
+        check_samples(request)
+        arrays = [array for tensor in request.inputs for array in tensor.parts]
+        check_forms(arrays, self.engine.ends.request_forms(request.samples))
 
     def check_keys(self, keys: KeysRecord) -> None:
-        forms = key_forms(self.plan.parameters) if self.plan.lookups else []
-        check_forms(keys.keys.parts if keys.keys else [], forms)
+        check_forms(keys.keys.parts if keys.keys else [], self.engine.key_forms())
 
     def forget_keys(self) -> None:
         self._prepared = None
@@ -152,9 +148,9 @@ class Server:
         self, samples: int, means: Means, on_disk: bool, earlier_size: int | None
     ) -> budget.RunPlan:
         size = earlier_size or budget.usual_chunk_size(means.task_threads)
-        run = budget.RunPlan(self.plan, samples, size, means.task_threads)
+        run = budget.RunPlan(self.engine, samples, size, means.task_threads)
         # Keys that are prepared already are either used again or dropped.
-        room = available_memory() + (cost.prepared_key_bytes(self.plan) if self._prepared else 0)
+        room = available_memory() + (self.engine.prepared_key_bytes if self._prepared else 0)
         room = min(room, means.memory or room)
         if means.cluster is not None:
             budget.check_caller(run, room)
@@ -188,14 +184,16 @@ class Server:
             evaluator = self._evaluator(request.key_id, keys, run.threads)
             with reporting as job.report:
                 run_locally(job, evaluator)
-        return ReplyRecord(request.program_id, request.key_id, request.single, tuple(job.reply))
+        return ReplyRecord(
+            request.program_id, request.key_id, request.single, request.samples, tuple(job.reply)
+        )
 
     def _evaluator(self, key_id: str, keys: Callable[[], KeysRecord], threads: int) -> Evaluator:
         prepared = self._prepared
         if prepared is None or prepared.key_id != key_id:
             prepared = self._prepared = None  # The old keys go before the new ones come.
             prepared = self._prepared = _Prepared(
-                key_id, Evaluator(self.plan, keys().keys, threads)
+                key_id, self.engine.evaluator(keys().keys, threads)
             )
         return prepared.evaluator
 

@@ -13,8 +13,9 @@ FEWEST_BITS, MOST_BITS = 2, 10
 class Encrypted:
     """Run on encrypted data.
 
-    scheme: "tfhe"; "ckks", for a hybrid program's linear layers; or "auto", the cheapest that fits.
-    bits: the precision at each lookup. None takes the cheapest that meets `max_error`.
+    scheme: "tfhe", "ckks", or "auto" for the one that is predicted to be cheaper.
+    bits: the precision at each lookup. None takes the cheapest that meets `max_error`. With a
+        number, "auto" takes TFHE, and "ckks" fits series of 2**bits terms, from 16 to 256.
     max_error: the relative L2 error that the outputs may have against the original model's.
     exact: make results equal `Program.reference` bit for bit.
     failure_probability: with `exact`, the chance that any one lookup is wrong.

@@ -12,7 +12,7 @@ type Words<'py> = PyReadonlyArrayDyn<'py, u32>;
 type Room<'py> = PyReadwriteArrayDyn<'py, u32>;
 
 #[pyclass(frozen, module = "hushnet._core")]
-struct Ring(Arc<ckks::Ring>);
+pub struct Ring(pub Arc<ckks::Ring>);
 
 #[pyclass(frozen, module = "hushnet._core")]
 struct RotationKey(ckks::RotationKey);
@@ -112,7 +112,7 @@ impl Ring {
 }
 
 #[pyclass(frozen, module = "hushnet._core")]
-struct RingKey(ckks::SecretKey, Arc<ckks::Ring>);
+pub struct RingKey(pub ckks::SecretKey, pub Arc<ckks::Ring>);
 
 #[pymethods]
 impl RingKey {

@@ -52,9 +52,7 @@ def compile(
             "by default 4 for a language model, and otherwise float."
         ),
     ] = None,
-    scheme: Annotated[
-        str | None, typer.Option(help="auto, tfhe, or for a hybrid program ckks.")
-    ] = None,
+    scheme: Annotated[str | None, typer.Option(help="auto, tfhe or ckks.")] = None,
     max_error: Annotated[
         float | None, typer.Option(help="Relative L2 error against the model; 0.03 by default.")
     ] = None,

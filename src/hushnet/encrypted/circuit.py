@@ -56,5 +56,14 @@ class Circuit:
         return self.lookups + self.outputs
 
     @property
+    def products(self) -> int:
+        """Of a weight and a value, for one sample."""
+        return sum(
+            int(np.count_nonzero(term.blocks, (1, 2))[term.wiring.links[:, 2]].sum())
+            for step in self.steps
+            for term in step.linear.terms
+        )
+
+    @property
     def values(self) -> tuple[Value, ...]:
         return self.inputs + tuple(Value(step.chain.result, step.layout) for step in self.lookups)

@@ -27,10 +27,21 @@ def to_grid(tensors: Array, layout: Array) -> Array:
     return np.ascontiguousarray(tensors.reshape(len(tensors), -1)[:, layout].swapaxes(0, 1))
 
 
-def from_grid(grid: Array, layout: Array, shape: Shape) -> Array:
-    flat = np.empty((grid.shape[1], layout.size), grid.dtype)
+def clipped_grid(tensors: Array, layout: Array, low: Array, high: Array) -> tuple[Array, int]:
+    """Within each channel's range, with the number of values that weren't."""
+    grid = to_grid(tensors, layout).astype(np.float64)
+    return grid.clip(low, high), int(np.count_nonzero((grid < low) | (grid > high)))
+
+
+def from_grid(grid: Array, layout: Array, node: Node) -> Array:
+    """To the node's shape, and the nearest values of its type."""
+    if node.dtype == "bool":
+        grid = grid > 0.5
+    elif not node.is_float:
+        grid = np.rint(grid).clip(np.iinfo(node.dtype).min, np.iinfo(node.dtype).max)
+    flat = np.empty((grid.shape[1], layout.size), node.dtype)
     flat[:, layout] = grid.swapaxes(0, 1)
-    return flat.reshape(-1, *shape)
+    return flat.reshape(-1, *node.shape)
 
 
 def channel_axes(pieces: Iterable[Piece], shape: Shape) -> set[int]:

@@ -41,15 +41,15 @@ class Ranges:
     """Of each step's features, allowing for what the samples missed."""
 
 
-def fit_ranges(circuit: Circuit, seen: Observations) -> Ranges:
+def fit_ranges(circuit: Circuit, seen: Observations, widening: float = 1) -> Ranges:
+    """The sums' ranges grow by the factor `widening`."""
     ranges = Ranges(
         [_of_input(*found.arrays()) for found in seen.values[: len(circuit.inputs)]], [], []
     )
     for number, (step, features) in enumerate(zip(circuit.steps, seen.features, strict=True)):
         ranges.variances.append(_variances(step, features, ranges.values))
-        ranges.sums.append(
-            _of_sum(step, *seen.sums[number].arrays(), ranges.variances[-1], features.rows)
-        )
+        own = _of_sum(step, *seen.sums[number].arrays(), ranges.variances[-1], features.rows)
+        ranges.sums.append(own.at_least(widening * own.span))
         if number < len(circuit.lookups):
             lows, highs = seen.values[len(ranges.values)].arrays()
             ranges.values.append(_of_table(step, ranges.sums[-1], lows.min(), highs.max()))

@@ -8,17 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from hushnet.arrays import Array
-from hushnet.backends.tfhe import cost
-from hushnet.backends.tfhe.plan import Plan
-from hushnet.backends.tfhe.speed import BATCH, Rates
+from hushnet.backends.tfhe.speed import BATCH
 from hushnet.encrypted.liveness import Liveness, verify
-from hushnet.encrypted.schedule import Schedule
+from hushnet.encrypted.scheme import Engine
+from hushnet.encrypted.tasks import Tasks
 from hushnet.errors import ResourceError
 from hushnet.ir.problems import Origin
 from hushnet.runtime import units
 
 SMALLEST_CHUNK = 16
-_CHUNKS_IN_A_STEP = 4
 _SPARE_BYTES = 6_000_000
 """For threads, small arrays, and code that is paged in."""
 _FILE_OVERHEAD = 8192
@@ -27,7 +25,7 @@ _BOOKKEEPING_BYTES = 200
 
 
 def usual_chunk_size(threads: int) -> int:
-    """In ciphertexts: two batches for each thread."""
+    """In ciphertexts of TFHE: two batches for each thread. On CKKS a chunk is always one."""
     return 2 * BATCH * threads
 
 
@@ -35,13 +33,13 @@ def usual_chunk_size(threads: int) -> int:
 class Group:
     """A verified plan for samples that run together."""
 
-    schedule: Schedule
+    schedule: Tasks
     liveness: Liveness
 
 
-def _group(plan: Plan, samples: int, chunk_size: int) -> Group:
-    schedule = cost.schedule_of(plan, samples, chunk_size)
-    liveness = Liveness.of(schedule, cost.chunk_bytes(plan, schedule) + _FILE_OVERHEAD)
+def _group(engine: Engine, samples: int, chunk_size: int) -> Group:
+    schedule = engine.schedule(samples, chunk_size)
+    liveness = Liveness.of(schedule, engine.chunk_bytes(schedule) + _FILE_OVERHEAD)
     verify(schedule, liveness)
     return Group(schedule, liveness)
 
@@ -50,16 +48,14 @@ def _group(plan: Plan, samples: int, chunk_size: int) -> Group:
 class RunPlan:
     """A batch runs as groups, one after another, so its memory grows only by its reply."""
 
-    plan: Plan
+    engine: Engine
     samples: int
     chunk_size: int
     threads: int
 
     @cached_property
     def group_size(self) -> int:
-        """Small samples run together, to fill the chunks."""
-        sizes = [step.linear.size for step in self.plan.steps]
-        return min(self.samples, max(1, _CHUNKS_IN_A_STEP * self.chunk_size // max(sizes)))
+        return self.engine.group_size(self.samples, self.chunk_size)
 
     def group(self, first_sample: int) -> Group:
         return self._shapes[first_sample == self.first_samples[-1]]
@@ -72,7 +68,7 @@ class RunPlan:
     def _shapes(self) -> list[Group]:
         """A whole group, and the last one."""
         counts = self.group_size, self.samples - self.first_samples[-1]
-        groups = {count: _group(self.plan, count, self.chunk_size) for count in set(counts)}
+        groups = {count: _group(self.engine, count, self.chunk_size) for count in set(counts)}
         return [groups[count] for count in counts]
 
     @cached_property
@@ -81,39 +77,38 @@ class RunPlan:
 
     @cached_property
     def task_bytes(self) -> int:
-        return max(cost.working_bytes(self.plan, g.schedule, self.threads) for g in self._shapes)
+        return max(self.engine.working_bytes(g.schedule, self.threads) for g in self._shapes)
 
     @property
     def reply_bytes(self) -> int:
-        return cost.reply_bytes(self.plan, self.samples)
+        return self.engine.ends.reply_bytes(self.samples)
 
     def peak_bytes(self, *, on_disk: bool) -> int:
         """What a run adds to a process that has loaded the program."""
-        plan, schedule = self.plan, self.group(0).schedule
+        engine, schedule = self.engine, self.group(0).schedule
         running = self.task_bytes + (0 if on_disk else self.stored_bytes)
         # The reply is there twice at the end, as arrays and as bytes.
-        phases = cost.preparing_bytes(plan, self.threads), running + 2 * self.reply_bytes
-        bookkeeping = _BOOKKEEPING_BYTES * len(schedule.sizes) + 24 * schedule.reads.nnz
-        fixed = cost.prepared_key_bytes(plan) + cost.request_bytes(plan, self.samples)
+        phases = engine.preparing_bytes(self.threads), running + 2 * self.reply_bytes
+        bookkeeping = _BOOKKEEPING_BYTES * schedule.count + 24 * schedule.reads.nnz
+        fixed = engine.prepared_key_bytes + engine.ends.request_bytes(self.samples)
         return _SPARE_BYTES + int(bookkeeping) + fixed + max(phases)
 
     @property
     def disk_bytes(self) -> int:
         files = len(self.first_samples) * len(self.group(0).schedule.outputs) + 2
-        request = cost.request_bytes(self.plan, self.samples)
+        request = self.engine.ends.request_bytes(self.samples)
         return self.stored_bytes + self.reply_bytes + request + files * _FILE_OVERHEAD
 
-    def task_seconds(self, group: Group, rates: Rates) -> Array:
-        return np.asarray(
-            sum(cost.task_seconds(self.plan, group.schedule, rates)) * group.liveness.running
-        )
+    def task_seconds(self, group: Group, *, measured: bool) -> Array:
+        parts = self.engine.task_seconds(group.schedule, measured=measured)
+        return np.asarray(sum(parts) * group.liveness.running)
 
 
 def _smaller_plans(run: RunPlan) -> Iterator[RunPlan]:
     sizes = (run.chunk_size >> halvings for halvings in itertools.count(1))
     yield run
     for size in itertools.takewhile(lambda size: size >= SMALLEST_CHUNK, sizes):
-        yield RunPlan(run.plan, run.samples, size, run.threads)
+        yield RunPlan(run.engine, run.samples, size, run.threads)
 
 
 def fit_memory(
@@ -129,12 +124,12 @@ def fit_memory(
         if not on_disk and run.group_size == 1 and run.stored_bytes > 2 * budget:
             break
     run = min(tried, key=lambda run: run.peak_bytes(on_disk=on_disk))
-    needed, plan = run.peak_bytes(on_disk=on_disk), run.plan
+    needed, engine = run.peak_bytes(on_disk=on_disk), run.engine
     parts = {
-        f"the keys, for {plan.bits:g} bits": cost.prepared_key_bytes(plan) + cost.key_bytes(plan),
-        f"the reply of {layers[plan.outputs[0].layer]}": 2 * run.reply_bytes,
+        f"the keys, for {engine.precision}": engine.prepared_key_bytes + engine.key_bytes,
+        f"the reply of {layers[engine.plan.outputs[0].layer]}": 2 * run.reply_bytes,
     }
-    fixes = ["fewer bits"] + ["fewer samples at a time"] * (run.samples > 1) + ["smaller inputs"]
+    fixes = [engine.economy] + ["fewer samples at a time"] * (run.samples > 1) + ["smaller inputs"]
     if not may_shrink:
         fixes.insert(0, "the memory that this run was started with, or another workdir")
     if not on_disk:
@@ -153,12 +148,12 @@ def fit_memory(
 def check_caller(run: RunPlan, budget: int) -> None:
     """With a cluster, this process only sends the keys and collects the reply."""
     parts = {
-        "the keys, while they are sent": 3 * cost.key_bytes(run.plan),
+        "the keys, while they are sent": 3 * run.engine.key_bytes,
         "the reply": 2 * run.reply_bytes,
     }
     if (needed := sum(parts.values())) > budget:
         shortage = f"{units.size(needed)} of memory here, and there is {units.size(budget)}"
-        raise _refusal(shortage, parts, ["fewer bits", "fewer samples at a time"])
+        raise _refusal(shortage, parts, [run.engine.economy, "fewer samples at a time"])
 
 
 def check_disk(
@@ -169,7 +164,7 @@ def check_disk(
             {} if outputs_only else _largest_values(run, layers)
         )
         in_memory = f"no workdir, given {units.size(run.peak_bytes(on_disk=False))} of memory"
-        fixes = ["a workdir on a larger disk", in_memory, "fewer bits", "smaller inputs"]
+        fixes = ["a workdir on a larger disk", in_memory, run.engine.economy, "smaller inputs"]
         raise _refusal(
             f"{units.size(needed)} of disk, and {folder} has {units.size(free)}", parts, fixes
         )
@@ -177,7 +172,9 @@ def check_disk(
 
 def _largest_values(run: RunPlan, layers: Sequence[Origin]) -> dict[str, int]:
     group, found = run.group(0), dict[str, int]()
-    for step, size in zip(run.plan.steps, group.liveness.by_step(group.schedule), strict=True):
+    for step, size in zip(
+        run.engine.plan.steps, group.liveness.by_step(group.schedule), strict=True
+    ):
         name = f"the results of {layers[step.layer]}"
         found[name] = found.get(name, 0) + int(size)
     return found

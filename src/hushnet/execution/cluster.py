@@ -13,9 +13,8 @@ import distributed
 import numpy as np
 
 from hushnet.arrays import Array
-from hushnet.backends.tfhe import cost
-from hushnet.backends.tfhe.evaluator import Evaluator, Sources
-from hushnet.backends.tfhe.keys import SeededKeys, SeededTensor
+from hushnet.encrypted.scheme import Evaluator
+from hushnet.encrypted.tasks import Sources
 from hushnet.errors import InputError, ResourceError, ServerError, first_line
 from hushnet.execution.budget import RunPlan
 from hushnet.execution.job import Job
@@ -34,9 +33,7 @@ _USABLE_SHARE = 0.8
 class _Work(distributed.WorkerPlugin):
     """What a job's tasks need. The scheduler sends it once to each worker, even a new one."""
 
-    def __init__(
-        self, run: RunPlan, keys: SeededKeys | None, inputs: tuple[SeededTensor, ...]
-    ) -> None:
+    def __init__(self, run: RunPlan, keys: object, inputs: tuple[object, ...]) -> None:
         self.name = f"hushnet-{secrets.token_hex(8)}"
         self.run, self.keys, self.inputs = run, keys, inputs
 
@@ -49,7 +46,7 @@ class _Work(distributed.WorkerPlugin):
         with self._lock:
             if self._evaluator is None:
                 self._evaluator, self.keys = (
-                    Evaluator(self.run.plan, self.keys, self.run.threads),
+                    self.run.engine.evaluator(self.keys, self.run.threads),
                     None,
                 )
             schedule = self.run.group(first).schedule
@@ -95,9 +92,9 @@ class Cluster:
 
     def check_memory(self, run: RunPlan) -> None:
         """A worker holds the keys, and for each of its threads one task with all that it reads."""
-        plan, group = run.plan, run.group(0)
+        engine, group = run.engine, run.group(0)
         reading = int((group.schedule.reads @ group.liveness.chunk_bytes).max())
-        keys = cost.prepared_key_bytes(plan) + cost.preparing_bytes(plan, run.threads)
+        keys = engine.prepared_key_bytes + engine.preparing_bytes(run.threads)
         for address, worker in self.client.scheduler_info(n_workers=-1)["workers"].items():
             needed = keys + worker["nthreads"] * (run.task_bytes + reading)
             if worker["memory_limit"] and needed > (
@@ -106,12 +103,13 @@ class Cluster:
                 raise ResourceError(
                     f"Each worker needs {units.size(needed)} of memory, {units.size(keys)} of it "
                     f"for keys, and {address} may use {units.size(usable)}.\n  Try: a larger "
-                    "--memory-limit; fewer workers with more threads, which share keys; fewer bits."
+                    "--memory-limit; fewer workers with more threads, which share keys; "
+                    f"{engine.economy}."
                 )
 
-    def run(self, job: Job, keys: SeededKeys | None) -> None:
+    def run(self, job: Job, keys: object) -> None:
         work = _Work(
-            RunPlan(job.run.plan, job.run.samples, job.run.chunk_size, job.run.threads),
+            RunPlan(job.run.engine, job.run.samples, job.run.chunk_size, job.run.threads),
             keys,
             tuple(job.inputs),
         )

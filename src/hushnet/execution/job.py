@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from hushnet.arrays import Array
-from hushnet.backends.tfhe.keys import SeededTensor, reply_forms
-from hushnet.backends.tfhe.speed import Rates
-from hushnet.encrypted.schedule import Schedule
+from hushnet.encrypted.tasks import Tasks
 from hushnet.execution.budget import RunPlan
 from hushnet.execution.stores import Damaged, Store
 from hushnet.runtime import units
@@ -20,19 +19,20 @@ _LONG_SECONDS = 60
 
 
 class Job:
-    def __init__(self, run: RunPlan, inputs: Sequence[SeededTensor], store: Store) -> None:
+    def __init__(self, run: RunPlan, inputs: Sequence[Any], store: Store) -> None:
         self.run, self.inputs, self.store = run, inputs, store
         self.report: Report = ignore
-        self.reply = [np.empty(*form) for form in reply_forms(run.plan.encoding, run.samples)]
+        self.reply = [np.empty(*form) for form in run.engine.ends.reply_forms(run.samples)]
         self._seconds: dict[int, Array] = {}
-        self._total, self._done = self._estimate(Rates.nominal(run.plan.parameters)), 0.0
+        self._total, self._done = self._estimate(measured=False), 0.0
         if self._total > _WORTH_MEASURING_SECONDS:
-            self._total = self._estimate(Rates.measured(run.plan.parameters))
+            self._total = self._estimate(measured=True)
 
-    def _estimate(self, rates: Rates) -> float:
+    def _estimate(self, *, measured: bool) -> float:
         run, total = self.run, 0.0
-        for group in (run.group(0), run.group(run.first_samples[-1])):
-            self._seconds[group.schedule.samples] = run.task_seconds(group, rates)
+        groups = {id(group): group for group in map(run.group, (0, run.first_samples[-1]))}
+        for group in groups.values():
+            self._seconds[group.schedule.samples] = run.task_seconds(group, measured=measured)
         for first in run.first_samples:
             schedule = run.group(first).schedule
             seconds = self._seconds[schedule.samples]
@@ -59,27 +59,23 @@ class Job:
     def remaining(self, first: int) -> Array:
         schedule = self.run.group(first).schedule
         return schedule.remaining(
-            [task for task in self.store.finished(first) if task < len(schedule.sizes)]
+            [task for task in self.store.finished(first) if task < schedule.count]
         )
 
-    def progress_of(self, schedule: Schedule, task: int) -> Report:
+    def progress_of(self, schedule: Tasks, task: int) -> Report:
         seconds = self._seconds[schedule.samples][task]
         return lambda share: self.report(
             min((self._done + share * seconds) / (self._total or 1), 1)
         )
 
-    def count_done(self, schedule: Schedule, task: int) -> None:
+    def count_done(self, schedule: Tasks, task: int) -> None:
         self.progress_of(schedule, task)(1)
         self._done += self._seconds[schedule.samples][task]
-        _log.debug("Finished chunk %d of %d.", task + 1, len(schedule.sizes))
+        _log.debug("Finished chunk %d of %d.", task + 1, schedule.count)
 
     def deliver(self, first: int, task: int, data: Array) -> None:
         """Puts an output's chunk into the reply."""
-        step, positions, channels = self.run.group(first).schedule.locate(task)
-        output = self.reply[step - len(self.run.plan.lookups)]
-        rows = output[first:].reshape(-1, *output.shape[2:])[positions.start : positions.stop]
-        place = rows[:, channels.start : channels.stop]
-        place[...] = data.reshape(place.shape)
+        self.run.engine.deliver(self.reply, self.run.group(first).schedule, first, task, data)
 
     def deliver_finished(self, first: int) -> None:
         """The outputs that an earlier try left."""

@@ -6,12 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hushnet.arrays import Array, Outputs, listed
+from hushnet.arrays import Array, Outputs, check_forms, listed
 from hushnet.backends.ckks import tiles
 from hushnet.backends.ckks.keys import SecretKey
 from hushnet.backends.ckks.linear import LinearEnds
-from hushnet.backends.tfhe.keys import check_forms
-from hushnet.clear_ends import to_turns
+from hushnet.clear_ends import to_grids
 from hushnet.client import Client, EncryptedClient
 from hushnet.device.executor import Link
 from hushnet.errors import InputError, ServerError
@@ -54,9 +53,7 @@ class HybridClient(Client):
     def __init__(self, record: HybridClientRecord, secret: SecretKeyRecord | None = None) -> None:
         self._record, self._key_id = record, secret.key_id if secret else secrets.token_hex(16)
         regions = {n: ends for n, ends in enumerate(record.ends) if isinstance(ends, ClientRecord)}
-        lengths = [
-            p.lwe_dimension + p.dimension for p in (e.encoding.parameters for e in regions.values())
-        ]
+        lengths = [ends.ends.secret_length for ends in regions.values()]
         lengths.insert(0, record.parameters.degree)
         stored: Sequence[Array | None] = [None] * len(lengths)
         if secret:
@@ -91,7 +88,7 @@ class HybridClient(Client):
             if isinstance(ends := self._record.ends[number], LinearEnds):
                 return [self._linear(number, ends, inputs[0], exchange, threads)]
             client = self._lookups[number]
-            request = client._request(*to_turns(ends, inputs), threads)
+            request = client._request(*to_grids(ends, inputs), threads)
             outputs = client._checked_outputs(exchange(request), request)
             return listed(outputs)
 

@@ -114,7 +114,8 @@ def _compile_part(
             'dense layers in remote, or use "linear".'
         )
     inputs = evaluate(Graph(graph.inputs, part.inputs), samples)
-    program = encrypt_graph(expand(part.graph()), inputs, target.encrypted, ignore)
+    on_tfhe = replace(target.encrypted, scheme="tfhe")
+    program = encrypt_graph(expand(part.graph()), inputs, on_tfhe, ignore)
     return program._ends, program._record
 
 

@@ -9,14 +9,13 @@ from hushnet.backends.ckks.linear import LinearEnds
 from hushnet.backends.ckks.parameters import WORD_BYTES
 from hushnet.costs import Cost
 from hushnet.device import report as device_report
+from hushnet.encrypted.scheme import HEADER_BYTES
 from hushnet.errors import counted
 from hushnet.hybrid.client import tiles_per_request
 from hushnet.hybrid.records import HybridRecord
 from hushnet.hybrid.server import MOST_KEPT_BYTES
 from hushnet.records import ProgramRecord
 from hushnet.runtime import units
-
-_HEADER_BYTES = 700
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def _linear_traffic(record: HybridRecord) -> list[_Traffic]:
         p, size = ends.packing, parameters.polynomial_bytes
         trips = -(-p.tiles // (at_once := tiles_per_request(ends, size)))
         sizes = (p.inputs * size, p.outputs * 2 * p.degree * WORD_BYTES)
-        sent, received = (p.tiles * each + trips * _HEADER_BYTES for each in sizes)
+        sent, received = (p.tiles * each + trips * HEADER_BYTES for each in sizes)
         working = working_bytes(p, parameters, min(p.tiles, at_once))
         found.append(_Traffic(trips, sent, received, working, p.plaintexts * size))
     return found
@@ -66,7 +65,7 @@ def cost_of(record: HybridRecord) -> Cost:
         peak_bytes=local.peak_bytes + server,
         needs_workdir=any(cost.needs_workdir for cost in lookups),
         disk_bytes=max((cost.disk_bytes for cost in lookups), default=0),
-        key_bytes=rotations + _HEADER_BYTES + sum(cost.key_bytes for cost in lookups),
+        key_bytes=rotations + HEADER_BYTES + sum(cost.key_bytes for cost in lookups),
         request_bytes=sum(t.sent for t in linear) + sum(cost.request_bytes for cost in lookups),
         reply_bytes=sum(t.received for t in linear) + sum(cost.reply_bytes for cost in lookups),
         lookups=sum(cost.lookups for cost in lookups),
@@ -82,7 +81,9 @@ def describe(record: HybridRecord, cost: Cost) -> str:
         "token" if client.device.text else "sample",
     )
     schemes = [f"CKKS with {client.parameters}"] * bool(linear)
-    schemes += dict.fromkeys(f"TFHE with {part.plan.parameters}" for part in programs)
+    schemes += dict.fromkeys(
+        part.engine.facts()["Security"].partition("; ")[2] for part in programs
+    )
     local = client.device.peak_bytes
     facts = {
         "Memory": f"{units.size(local)} on the client, and up to "

@@ -8,13 +8,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from hushnet import _core
+from hushnet.arrays import check_forms
 from hushnet.backends.ckks import evaluator
 from hushnet.backends.ckks import keys as ckks_keys
 from hushnet.backends.ckks.keys import Seeded
 from hushnet.backends.ckks.linear import LinearEnds, LinearWeights
 from hushnet.backends.ckks.parameters import SEED_BYTES
-from hushnet.backends.tfhe import cost
-from hushnet.backends.tfhe.keys import check_forms
 from hushnet.errors import InputError, ResourceError
 from hushnet.hybrid.records import HybridKeysRecord, HybridRecord, LinearReply, LinearRequest
 from hushnet.records import KeysRecord, ProgramRecord, ReplyRecord, RequestRecord
@@ -53,7 +52,7 @@ class RegionServer:
         self._rotation_bytes = (
             ckks_keys.key_bytes(self._client.parameters, self._steps) if self._client else 0
         )
-        self.key_bytes = self._rotation_bytes + sum(cost.key_bytes(s.plan) for s in self._lookups)
+        self.key_bytes = self._rotation_bytes + sum(s.engine.key_bytes for s in self._lookups)
         self._holder = ""
         self._rotations: dict[int, _core.RotationKey] | None = None
         self._kept_bytes = 0
@@ -106,7 +105,7 @@ class RegionServer:
     def check_fits(self, request: Request, means: Means) -> None:
         """Raises ResourceError if the request is predicted to need more memory than there is."""
         if isinstance(request, RequestRecord):
-            self._lookups_for(request)[0].check_fits(len(request.inputs[0].bodies), means)
+            self._lookups_for(request)[0].check_fits(request.samples, means)
         else:
             self._spare_bytes(self._linear[request.number], len(request.tiles.bodies), means)
 
@@ -149,7 +148,7 @@ class RegionServer:
         number = self._lookups.index(server := self._lookups_for(request)[0])
         if self._kept_bytes or len(self._lookups) > 1:
             self._make_room(server, means)
-        with server.admitted(len(request.inputs[0].bodies), digest, means) as admission:
+        with server.admitted(request.samples, digest, means) as admission:
             yield server.evaluate(request, digest, lambda: _of_lookups(keys())[number], admission)
 
     def _make_room(self, server: Server, means: Means) -> None:

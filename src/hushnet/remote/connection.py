@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from hushnet.arrays import Outputs
-from hushnet.clear_ends import to_turns
+from hushnet.clear_ends import to_grids
 from hushnet.client import Client, EncryptedClient, client_for, read_description
 from hushnet.device.executor import Link
 from hushnet.device.machine import Machine
@@ -111,8 +111,8 @@ class Remote(Writer):
         """Starts a job, which goes on if this process ends."""
         client = self._single_trip_client()
         with out_of_memory("encrypting"):
-            turns, single = to_turns(client._record, inputs)
-            request = client._request(turns, single, thread_count(threads))
+            grids, single = to_grids(client._record, inputs)
+            request = client._request(grids, single, thread_count(threads))
             return self._submit(request, lambda reply: client._checked_outputs(reply, request))
 
     def job(self, id: str) -> Job[Outputs]:

@@ -20,7 +20,7 @@ impl RotationKey {
         let size = ring.words() + ring.degree;
         require_length("a key", bodies.len(), ring.levels() * size)?;
         ring.check_residues(bodies, ring.transforms.len())?;
-        let (mut masks, permutation) = (vec![0; bodies.len()], ring.permutation(steps));
+        let (mut masks, permutation) = (vec![0; bodies.len()], ring.permutation(steps)?);
         masks
             .chunks_exact_mut(size)
             .enumerate()

@@ -5,6 +5,7 @@
 
 mod evaluate;
 mod keyswitch;
+pub mod limbs;
 mod modulus;
 mod ntt;
 mod ring;

@@ -75,6 +75,20 @@ impl Modulus {
         if x < 0 { self.sub(0, magnitude) } else { magnitude }
     }
 
+    /// Of as many integers as `out` has room for. Small ones take a third of the work.
+    #[inline(always)]
+    pub fn residues(self, integers: &[i64], out: &mut [u32]) {
+        let (integers, offset) = (&integers[..out.len()], (1 << 31) / self.prime * self.prime);
+        let shifted = |x: i64| x.wrapping_add(offset.into()) as u64;
+        if integers.iter().fold(0, |high, &x| high | shifted(x)) >> 32 == 0 {
+            for (out, &x) in out.iter_mut().zip(integers) {
+                *out = self.times(shifted(x) as u32, self.one);
+            }
+        } else {
+            out.iter_mut().zip(integers).for_each(|(out, &x)| *out = self.reduce_signed(x));
+        }
+    }
+
     /// Of a residue modulo `other`, taken between minus and plus half of that.
     #[inline(always)]
     pub fn adopt(self, x: u32, other: u32) -> u32 {

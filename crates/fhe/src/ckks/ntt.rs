@@ -7,7 +7,7 @@ use super::modulus::{Factor, Modulus, below};
 use super::vectorized;
 
 /// The rows after the transposition.
-const ROWS: usize = 32;
+pub const ROWS: usize = 32;
 pub const SMALLEST_DEGREE: usize = 2 * ROWS;
 
 /// Roots of unity in the order of their use. Two lists vectorize better than one of pairs.
@@ -20,7 +20,7 @@ pub struct Transform {
     pub modulus: Modulus,
     forward: Roots,
     backward: Roots,
-    inverse_degree: Factor,
+    inverse_degree: u32,
 }
 
 fn reversed(index: usize, degree: usize) -> usize {
@@ -31,6 +31,14 @@ fn reversed(index: usize, degree: usize) -> usize {
 pub fn exponent_at(place: usize, degree: usize) -> usize {
     let width = degree / ROWS;
     2 * reversed(place % width * ROWS + place / width, degree) + 1
+}
+
+#[inline(always)]
+fn transpose<const HEIGHT: usize>(columns: &[u32], rows: &mut [u32]) {
+    let columns = columns.as_chunks::<HEIGHT>().0;
+    for (row, out) in rows.chunks_exact_mut(columns.len()).enumerate() {
+        out.iter_mut().zip(columns).for_each(|(out, column)| *out = column[row % HEIGHT]);
+    }
 }
 
 impl Roots {
@@ -76,7 +84,7 @@ impl Roots {
         blocks: usize,
         butterfly: impl Fn(u32, u32, Factor) -> (u32, u32),
     ) {
-        let width = data.len() / ROWS;
+        let width = self.values.len() / ROWS;
         let half = data.len() / (blocks / width) / 2;
         for (first, group) in (blocks..).step_by(width).zip(data.chunks_exact_mut(2 * half)) {
             let (values, quotients) =
@@ -104,14 +112,16 @@ impl Transform {
             modulus,
             forward: Roots::new(modulus, root, degree),
             backward: Roots::new(modulus, modulus.inverse(root), degree),
-            inverse_degree: modulus.factor(modulus.inverse(degree as u32)),
+            inverse_degree: modulus.inverse(degree as u32),
         }
     }
 
-    /// Uses up `coefficients`.
+    /// Uses up `coefficients`. Those of a polynomial in X^g give every g-th row.
     #[inline(never)]
     pub fn forward(&self, coefficients: &mut [u32], out: &mut [u32]) {
-        let (modulus, twice, width) = (self.modulus, 2 * self.modulus.prime, out.len() / ROWS);
+        let (modulus, twice) = (self.modulus, 2 * self.modulus.prime);
+        let width = self.forward.values.len() / ROWS;
+        let rows = out.len() / width;
         let butterfly = |x: u32, y: u32, root| {
             let (x, y) = (below(x, twice), modulus.times_lazily(y, root));
             (x.wrapping_add(y), x.wrapping_add(twice).wrapping_sub(y))
@@ -122,12 +132,15 @@ impl Transform {
                 for stage in 0..width.ilog2() {
                     self.forward.wide_stage(coefficients, 1 << stage, butterfly);
                 }
-                for (row, out) in out.chunks_exact_mut(width).enumerate() {
-                    out.iter_mut()
-                        .zip(coefficients.as_chunks::<ROWS>().0)
-                        .for_each(|(out, column)| *out = column[row % ROWS]);
+                match rows {
+                    ROWS => transpose::<ROWS>(coefficients, out),
+                    16 => transpose::<16>(coefficients, out),
+                    8 => transpose::<8>(coefficients, out),
+                    4 => transpose::<4>(coefficients, out),
+                    2 => transpose::<2>(coefficients, out),
+                    _ => out.copy_from_slice(coefficients),
                 }
-                for stage in 0..ROWS.ilog2() {
+                for stage in 0..rows.ilog2() {
                     self.forward.narrow_stage(out, width << stage, butterfly);
                 }
                 out.iter_mut().for_each(|x| *x = below(below(*x, twice), modulus.prime));
@@ -136,8 +149,13 @@ impl Transform {
     }
 
     /// Uses up `values`.
-    #[inline(never)]
     pub fn backward(&self, values: &mut [u32], out: &mut [u32]) {
+        self.backward_times(values, 1, out);
+    }
+
+    #[inline(never)]
+    pub fn backward_times(&self, values: &mut [u32], factor: u32, out: &mut [u32]) {
+        let factor = self.modulus.factor(self.modulus.mul(factor, self.inverse_degree));
         let (modulus, twice, width) = (self.modulus, 2 * self.modulus.prime, out.len() / ROWS);
         let butterfly = |x: u32, y: u32, root| {
             (
@@ -161,7 +179,7 @@ impl Transform {
                 for stage in (0..width.ilog2()).rev() {
                     self.backward.wide_stage(out, 1 << stage, butterfly);
                 }
-                out.iter_mut().for_each(|x| *x = modulus.times(*x, self.inverse_degree));
+                out.iter_mut().for_each(|x| *x = modulus.times(*x, factor));
             },
         );
     }

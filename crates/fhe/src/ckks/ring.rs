@@ -9,9 +9,9 @@ use crate::Result;
 use crate::error::require;
 
 const LARGEST_DEGREE: usize = 1 << 17;
-const MOST_PRIMES: usize = 64;
+pub(super) const MOST_PRIMES: usize = 64;
 
-/// Ciphertexts use all the primes but the last, which is for switching keys.
+/// Outside [`super::limbs`], ciphertexts use all the primes but the last, which is for keys.
 pub struct Ring {
     pub(super) degree: usize,
     pub(super) transforms: Vec<Transform>,
@@ -49,14 +49,20 @@ impl Ring {
         self.levels() * self.degree
     }
 
-    /// For each word of a polynomial whose slots are moved `steps` down, the word that it was.
-    pub(super) fn permutation(&self, steps: usize) -> Vec<u32> {
+    /// For each word of a polynomial in which X has become an odd power of X, the word that it was.
+    pub fn automorphism(&self, power: usize) -> Result<Vec<u32>> {
+        require(power % 2 == 1 && power < 2 * self.degree, "there is no such automorphism")?;
         let (degree, mut place_of) = (self.degree, vec![0; self.degree]);
         (0..degree).for_each(|place| place_of[exponent_at(place, degree) / 2] = place as u32);
-        let power = (0..steps % degree).fold(1, |power, _| power * 5 % (2 * degree));
-        (0..degree)
-            .map(|place| place_of[exponent_at(place, degree) * power % (2 * degree) / 2])
-            .collect()
+        let source = |place| place_of[((exponent_at(place, degree) * power) >> 1) & (degree - 1)];
+        Ok((0..degree).map(source).collect())
+    }
+
+    /// The one that moves the slots `steps` down.
+    pub(super) fn permutation(&self, steps: usize) -> Result<Vec<u32>> {
+        self.automorphism(
+            (0..steps % self.degree).fold(1, |power, _| power * 5 % (2 * self.degree)),
+        )
     }
 
     /// Transforms integer coefficients, for as many primes as `out` has room for.

@@ -1,4 +1,4 @@
-//! The three distributions of ring learning with errors, all drawn from ChaCha20.
+//! The distributions of ring learning with errors, all drawn from ChaCha20.
 
 use std::sync::LazyLock;
 
@@ -30,7 +30,7 @@ pub fn stream(seed: &Seed, number: usize) -> ChaCha20Rng {
 
 /// Exactly uniform, by rejection.
 #[inline(always)]
-fn uniform(random: &mut ChaCha20Rng, bound: u32, out: &mut [u32]) {
+pub fn uniform(random: &mut ChaCha20Rng, bound: u32, out: &mut [u32]) {
     let mask = bound.next_power_of_two() - 1;
     random.fill_bytes(bytemuck::cast_slice_mut(out));
     for word in out {
@@ -54,6 +54,20 @@ pub fn ternary(random: &mut ChaCha20Rng, degree: usize) -> Zeroizing<Vec<i8>> {
     let mut words = Zeroizing::new(vec![0; degree]);
     uniform(random, 3, &mut words);
     Zeroizing::new(words.iter().map(|&word| word as i8 - 1).collect())
+}
+
+/// `degree` is a power of two.
+pub fn sparse(random: &mut ChaCha20Rng, degree: usize, weight: usize) -> Zeroizing<Vec<i8>> {
+    let (mut coefficients, mut placed) = (Zeroizing::new(vec![0; degree]), 0);
+    while placed < weight {
+        let word = random.next_u32();
+        let coefficient = &mut coefficients[(word >> 1) as usize % degree];
+        if *coefficient == 0 {
+            *coefficient = 1 - 2 * (word & 1) as i8;
+            placed += 1;
+        }
+    }
+    coefficients
 }
 
 /// For each magnitude, the chance of a larger one, in units of 2^-63.

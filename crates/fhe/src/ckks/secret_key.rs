@@ -10,7 +10,7 @@ use crate::error::{require, require_length};
 
 pub struct SecretKey {
     coefficients: Zeroizing<Vec<i8>>,
-    transformed: Zeroizing<Vec<u32>>,
+    pub(super) transformed: Zeroizing<Vec<u32>>,
     primes: Vec<u32>,
 }
 
@@ -25,6 +25,13 @@ impl SecretKey {
             ring,
             &sample::ternary(&mut sample::stream(&*sample::fresh_seed()?, 0), ring.degree),
         )
+    }
+
+    /// Exactly `weight` coefficients are -1 or 1. It is secure only under a very small modulus.
+    pub fn generate_sparse(ring: &Ring, weight: usize) -> Result<Self> {
+        require(weight <= ring.degree / 2, "the weight is too large")?;
+        let mut random = sample::stream(&*sample::fresh_seed()?, 0);
+        Self::new(ring, &sample::sparse(&mut random, ring.degree, weight))
     }
 
     pub fn new(ring: &Ring, coefficients: &[i8]) -> Result<Self> {
@@ -43,7 +50,7 @@ impl SecretKey {
         &self.coefficients
     }
 
-    fn check(&self, ring: &Ring) -> Result<()> {
+    pub(super) fn check(&self, ring: &Ring) -> Result<()> {
         require(
             self.coefficients.len() == ring.degree && self.primes == primes_of(ring),
             "the key is another ring's",
@@ -149,7 +156,7 @@ impl SecretKey {
         require_length("the key", bodies.len(), ring.levels() * size)?;
         let (masks, errors) = (*sample::fresh_seed()?, sample::fresh_seed()?);
         let (permutation, special) =
-            (ring.permutation(steps), ring.transforms[ring.levels()].modulus.prime);
+            (ring.permutation(steps)?, ring.transforms[ring.levels()].modulus.prime);
         ring.each(bodies, size, 1, |digit, body, scratch| {
             self.seal(ring, &vec![0; ring.degree], [&masks, &errors], digit, body, scratch);
             // The rotated secret, times the special prime, goes into the digit's own prime alone.

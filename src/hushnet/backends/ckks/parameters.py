@@ -13,6 +13,14 @@ SEED_BYTES = 32
 WORD_BYTES = 4
 
 
+def require_secure(parameters: object, degree: int, primes: tuple[int, ...]) -> None:
+    """Raises ValueError. `primes` are all that any key has."""
+    if not (2 <= len(primes) <= 64 and all(2 < prime < 2**30 for prime in primes)):
+        raise ValueError("its primes are out of range")
+    if math.prod(primes) > 2 ** MOST_MODULUS_BITS.get(degree, 0):
+        raise ValueError(f"its parameters ({parameters}) are under 128 bits of security")
+
+
 @dataclass(frozen=True)
 class Parameters:
     degree: int
@@ -22,11 +30,7 @@ class Parameters:
     """The one more that keys have."""
 
     def __post_init__(self) -> None:
-        primes = (*self.primes, self.special)
-        if not (2 <= len(primes) <= 64 and all(2 < prime < 2**30 for prime in primes)):
-            raise ValueError("its primes are out of range")
-        if math.prod(primes) > 2 ** MOST_MODULUS_BITS.get(self.degree, 0):
-            raise ValueError(f"its parameters ({self}) are under 128 bits of security")
+        require_secure(self, self.degree, (*self.primes, self.special))
         self.ring  # noqa: B018  The core checks that the primes fit the ring.
 
     def __str__(self) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from hushnet.arrays import Array
 from hushnet.backends.tfhe.plan import Encoding
-from hushnet.encrypted.layouts import from_grid, to_grid
+from hushnet.encrypted.layouts import clipped_grid, from_grid
 from hushnet.ir.graph import Node
 
 
@@ -14,9 +14,9 @@ def encode(encoding: Encoding, tensors: Sequence[Array]) -> tuple[list[Array], i
     """Turns, as [position, sample, channel], and how many values had to be clipped."""
     grids, clipped = [], 0
     for code, tensor in zip(encoding.inputs, tensors, strict=True):
-        grid = to_grid(tensor, code.layout).astype(np.float64)
-        clipped += int(np.count_nonzero((grid < code.low) | (grid > code.high)))
-        grids.append(encoding.on_grid(grid.clip(code.low, code.high) * code.scale))
+        grid, count = clipped_grid(tensor, code.layout, code.low, code.high)
+        grids.append(encoding.on_grid(grid * code.scale))
+        clipped += count
     return grids, clipped
 
 
@@ -29,11 +29,7 @@ def decode(encoding: Encoding, grids: Sequence[Array], nodes: Sequence[Node]) ->
     tensors = []
     for code, grid, node in zip(encoding.outputs, grids, nodes, strict=True):
         values = code.low + 2 * code.span * centred(encoding.on_grid(grid.astype(np.float64)))
-        if node.dtype == "bool":
-            values = values > 0.5
-        elif not node.is_float:
-            values = np.rint(values).clip(np.iinfo(node.dtype).min, np.iinfo(node.dtype).max)
-        tensors.append(from_grid(values.astype(node.dtype), code.layout, node.shape))
+        tensors.append(from_grid(values, code.layout, node))
     return tensors
 
 

@@ -1,29 +1,17 @@
 """The time and the bytes that a plan takes."""
 
-import math
-from collections.abc import Iterable
-
 import numpy as np
 
 from hushnet import _core
 from hushnet.arrays import Array
 from hushnet.backends.tfhe import exact
-from hushnet.backends.tfhe.keys import key_forms, reply_forms, tensor_forms
 from hushnet.backends.tfhe.plan import Lookup, Plan
+from hushnet.backends.tfhe.schedule import Schedule
 from hushnet.backends.tfhe.speed import BATCH, Rates
-from hushnet.encrypted.schedule import Schedule
 
-_HEADER_BYTES = 700
 _CALL_SECONDS = 2e-4
 _ALLOCATOR_BYTES = 4096
 """What a large allocation may take beyond its size."""
-
-
-def schedule_of(plan: Plan, samples: int, chunk_size: int) -> Schedule:
-    inputs = [code.layout.shape for code in plan.encoding.inputs]
-    return Schedule(
-        inputs, [step.linear for step in plan.steps], len(plan.outputs), samples, chunk_size
-    )
 
 
 def _live_sizes(plan: Plan, schedule: Schedule) -> Array:
@@ -93,24 +81,6 @@ def working_bytes(plan: Plan, schedule: Schedule, threads: int) -> int:
     return p.words * (8 * copies * size + source) + accumulators + tables + 96 * links
 
 
-def _bytes(forms: Iterable[tuple[tuple[int, ...], str]]) -> int:
-    return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in forms)
-
-
-def key_bytes(plan: Plan) -> int:
-    return _HEADER_BYTES + (_bytes(key_forms(plan.parameters)) if plan.lookups else 0)
-
-
-def request_bytes(plan: Plan, samples: int = 1) -> int:
-    return _HEADER_BYTES + sum(
-        _bytes(tensor_forms(samples, code.layout.size)) for code in plan.encoding.inputs
-    )
-
-
-def reply_bytes(plan: Plan, samples: int = 1) -> int:
-    return _HEADER_BYTES + _bytes(reply_forms(plan.encoding, samples))
-
-
 def prepared_key_bytes(plan: Plan) -> int:
     p = plan.parameters
     rotation = 8 * p.rotation_words * (p.glwe_dimension + 1) + p.lwe_dimension * _ALLOCATOR_BYTES
@@ -119,8 +89,8 @@ def prepared_key_bytes(plan: Plan) -> int:
 
 
 def preparing_bytes(plan: Plan, threads: int) -> int:
-    """Beside the prepared keys: the seeded ones, and the piece that each thread expands."""
+    """The piece of the keys that each thread expands."""
     p = plan.parameters
     rotation = 8 * p.rotation_words * (p.glwe_dimension + 1) // p.lwe_dimension
     keyswitch = 4 * _core.SEED_BLOCK * p.keyswitch_levels * p.lwe_dimension
-    return key_bytes(plan) + threads * max(rotation, keyswitch) * bool(plan.lookups)
+    return threads * max(rotation, keyswitch) * bool(plan.lookups)

@@ -1,6 +1,6 @@
 """The server's side: computes one chunk of ciphertexts at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,23 +9,13 @@ from hushnet import _core
 from hushnet.arrays import Array
 from hushnet.backends.tfhe import exact
 from hushnet.backends.tfhe.coding import to_words
-from hushnet.backends.tfhe.keys import SeededKeys, SeededTensor
+from hushnet.backends.tfhe.keys import SeededKeys
 from hushnet.backends.tfhe.packing import pack, unpack
 from hushnet.backends.tfhe.plan import Lookup, Plan
+from hushnet.backends.tfhe.schedule import stacked_links
 from hushnet.encrypted.linear import Term, groups
-from hushnet.encrypted.schedule import Schedule, stacked_links
+from hushnet.encrypted.tasks import Sources
 from hushnet.runtime.progress import Report, part
-
-
-@dataclass(frozen=True)
-class Sources:
-    """Where the tasks of one group of samples find what they read."""
-
-    schedule: Schedule
-    inputs: Sequence[SeededTensor]
-    first_sample: int
-    fetch: Callable[[int], Array]
-    """Gives the bytes of a finished task's chunk."""
 
 
 class Evaluator:
@@ -114,7 +104,7 @@ class Evaluator:
             stored = sources.fetch(int(schedule.starts[value - schedule.input_count]) + index)
             stored = stored.reshape(len(positions), len(channels), self.words, -1)
             words = unpack(stored[rows.start - positions.start : rows.stop - positions.start])
-        return words.reshape(len(rows), 1, len(channels), self.words)
+        return np.reshape(words, (len(rows), 1, len(channels), self.words))
 
 
 @dataclass(frozen=True)

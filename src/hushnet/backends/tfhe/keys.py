@@ -1,13 +1,13 @@
 """The client's side: the secret key, and all that is made with it."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from hushnet import _core
-from hushnet.arrays import Array
+from hushnet.arrays import Array, Form, check_forms
 from hushnet.backends.tfhe.coding import to_turns, to_words
 from hushnet.backends.tfhe.packing import unpack
 from hushnet.backends.tfhe.parameters import Parameters
@@ -44,6 +44,10 @@ class SeededTensor:
     bodies: Array
     """[sample, element], in the order of the layout."""
 
+    @property
+    def parts(self) -> tuple[Array, Array]:
+        return self.seeds, self.bodies
+
     def expand(self, parameters: Parameters, start: int, stop: int, threads: int) -> Array:
         """[element, word]: whole ciphertexts of a stretch of the flattened bodies."""
         size = _core.SEED_BLOCK
@@ -54,7 +58,7 @@ class SeededTensor:
         return whole[start - first * size :]
 
 
-def key_forms(p: Parameters) -> list[tuple[tuple[int, ...], str]]:
+def key_forms(p: Parameters) -> list[Form]:
     """The shape and type of each part of `SeededKeys`."""
     return [
         ((p.lwe_dimension, SEED_BYTES), "uint8"),
@@ -64,7 +68,7 @@ def key_forms(p: Parameters) -> list[tuple[tuple[int, ...], str]]:
     ]
 
 
-def tensor_forms(samples: int, size: int) -> list[tuple[tuple[int, ...], str]]:
+def tensor_forms(samples: int, size: int) -> list[Form]:
     """The shape and type of each part of a `SeededTensor`."""
     return [
         ((-(-samples * size // _core.SEED_BLOCK), SEED_BYTES), "uint8"),
@@ -72,15 +76,10 @@ def tensor_forms(samples: int, size: int) -> list[tuple[tuple[int, ...], str]]:
     ]
 
 
-def reply_forms(encoding: Encoding, samples: int) -> list[tuple[tuple[int, ...], str]]:
+def reply_forms(encoding: Encoding, samples: int) -> list[Form]:
     """Each output is [sample, position, channel, word, byte]: the top bytes of each word."""
     tail = (encoding.parameters.words, encoding.reply_word_bytes)
     return [((samples, *code.layout.shape, *tail), "uint8") for code in encoding.outputs]
-
-
-def check_forms(arrays: Sequence[Array], forms: Sequence[tuple[tuple[int, ...], str]]) -> None:
-    if [(array.shape, array.dtype.name) for array in arrays] != list(forms):
-        raise ValueError("its sizes don't fit the program")
 
 
 class SecretKey:
@@ -101,7 +100,7 @@ class SecretKey:
             check_forms([bits], [((parameters.lwe_dimension + parameters.dimension,), "uint8")])
             self._key = _core.SecretKey.from_bits(parameters.shape, bits)
 
-    def bits(self) -> Array:
+    def stored(self) -> Array:
         return self._key.to_bits()
 
     def evaluation_keys(self, threads: int, report: Report) -> SeededKeys:

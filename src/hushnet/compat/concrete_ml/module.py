@@ -129,8 +129,7 @@ class Circuit:
     def _seeded_client(self, seed: int | None, encryption_seed: int | None) -> EncryptedClient:
         ends, secret, entropy = self._module.program._ends, None, None
         if seed is not None:
-            parameters = ends.encoding.parameters
-            key = _stream("key", seed, parameters.lwe_dimension + parameters.dimension)
+            key = _stream("key", seed, ends.ends.secret_length)
             secret = SecretKeyRecord(
                 ends.program_id, _stream("id", seed, 16).hex(), np.frombuffer(key, np.uint8) & 1
             )

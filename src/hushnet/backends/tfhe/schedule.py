@@ -1,4 +1,4 @@
-"""Cuts a circuit's steps into chunks. Computing one chunk is a task, and tasks run in order.
+"""Cuts a circuit's steps into chunks of ciphertexts.
 
 Samples that run together are stacked as further positions, so a value is [position, channel].
 """
@@ -12,6 +12,7 @@ from scipy import sparse
 
 from hushnet.arrays import Array, Shape
 from hushnet.encrypted.linear import Linear, Term
+from hushnet.encrypted.tasks import Tasks
 
 
 def _even_share(total: int, most: int) -> int:
@@ -65,9 +66,7 @@ def stacked_links(term: Term, positions: Array) -> Array:
     return np.stack([owner, sample[owner] * term.wiring.in_positions + links[:, 1], links[:, 2]], 1)
 
 
-class Schedule:
-    """For one group of samples. Inputs aren't tasks: they grow from their seeds when read."""
-
+class Schedule(Tasks):
     def __init__(
         self,
         inputs: Sequence[Shape],
@@ -76,7 +75,7 @@ class Schedule:
         samples: int,
         size: int,
     ) -> None:
-        self.steps, self.samples, self.input_count = steps, samples, len(inputs)
+        self.steps, self.input_count = steps, len(inputs)
         shapes = [*inputs, *((step.positions, step.channels) for step in steps)]
         self.tilings = [
             Tiling.of(samples * positions, channels, size) for positions, channels in shapes
@@ -84,13 +83,9 @@ class Schedule:
         """For each value: the inputs, then the steps."""
         sizes = [tiling.sizes() for tiling in self.tilings[len(inputs) :]]
         self.sizes = np.concatenate(sizes)
-        self.starts = np.cumsum([0, *map(len, sizes)])
-        """The first task of each step, and then the number of tasks."""
-        self.step_of = np.repeat(np.arange(len(steps)), np.diff(self.starts))
-        self.outputs = range(self.starts[len(steps) - outputs], len(self.sizes))
+        super().__init__(samples, list(map(len, sizes)), outputs)
         self.input_reads = np.zeros(len(self.sizes), np.int64)
         self.reads = sparse.vstack([self._reads_of(number) for number in range(len(steps))], "csr")
-        """[task, task]: the chunks that each task reads."""
 
     def _reads_of(self, number: int) -> Any:
         own, tasks = self.tilings[self.input_count + number], self.tasks_of(number)
@@ -115,32 +110,28 @@ class Schedule:
                 found += sparse.csr_array((np.ones(len(read), bool), cells), found.shape)
         return found
 
-    def tasks_of(self, step: int) -> range:
-        return range(self.starts[step], self.starts[step + 1])
-
     def locate(self, task: int) -> tuple[int, range, range]:
         """Its step, positions and channels."""
         step = int(self.step_of[task])
         return step, *self.tilings[self.input_count + step].chunk(task - int(self.starts[step]))
 
-    def read_by(self, task: int) -> list[int]:
-        return list(
-            map(int, self.reads.indices[self.reads.indptr[task] : self.reads.indptr[task + 1]])
-        )
-
-    def remaining(self, finished: Sequence[int] = ()) -> Array:
-        """For each task, whether the outputs still need it to run, given the chunks at hand."""
-        missing, wanted = np.ones(len(self.sizes), bool), np.zeros(len(self.sizes), bool)
-        missing[list(finished)], wanted[self.outputs.start :] = False, True
-        for step in reversed(range(len(self.steps))):
-            tasks = slice(self.starts[step], self.starts[step + 1])
-            wanted[tasks] &= missing[tasks]
-            wanted[self.reads[tasks][wanted[tasks]].indices] = True
-        return wanted
-
-    def last_readers(self, running: Array) -> Array:
-        """For each chunk, the last of the running tasks that reads it, or -1."""
-        readers = np.repeat(np.arange(len(self.sizes)), np.diff(self.reads.indptr))
-        last = np.full(len(self.sizes), -1)
-        np.maximum.at(last, self.reads.indices, np.where(running[readers], readers, -1))
-        return last
+    def check_reads(self, running: Array, dropped_after: Array) -> None:
+        first = self.input_count
+        for number, linear in enumerate(self.steps):
+            tiling, tasks = self.tilings[first + number], np.asarray(self.tasks_of(number))
+            if self.sizes[tasks].sum() != self.samples * linear.size:
+                raise ValueError("the chunks don't cover a step")
+            last_in_row = np.where(running[tasks], tasks, -1).reshape(tiling.down, -1).max(1)
+            samples = np.arange(self.samples)[:, None]
+            for term in (term for term in linear.terms if term.source >= first):
+                theirs, made = self.tilings[term.source], self.tasks_of(term.source - first)
+                kept = np.where(running[made], dropped_after[made], -1)
+                readers = last_in_row[
+                    (samples * linear.positions + term.wiring.links[:, 0]) // tiling.rows
+                ]
+                rows = (samples * term.wiring.in_positions + term.wiring.links[:, 1]) // theirs.rows
+                if (
+                    made.stop > tasks[0]
+                    or (kept.reshape(theirs.down, -1).min(1)[rows] < readers).any()
+                ):
+                    raise ValueError("a chunk is read before it is computed or after it is dropped")
