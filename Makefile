@@ -53,6 +53,7 @@ benchmark: install-dev
 	"$(BIN)/python" benchmarks/language_model.py
 	"$(BIN)/python" benchmarks/dense_4_bit.py
 	"$(BIN)/python" benchmarks/hybrid_runs.py
+	"$(BIN)/python" benchmarks/packed_runs.py
 
 install: environment
 	$(DEVELOP)

@@ -100,7 +100,8 @@ def measure(name, save):
         f"{seconds:.0f}",
         units.size(peak),
         f"{program.cost.lookups:,}",
-        f"{program._record.plan.bits:g}",
+        f"{program._record.engine.name.upper()}, {program._record.engine.precision}",
+        units.duration(program.cost.seconds),
         f"{error:.1%}",
         own,
     )
@@ -122,7 +123,8 @@ def main():
         "Seconds",
         "Peak memory",
         "Lookups",
-        "Bits",
+        "Scheme",
+        "Predicted, one core",
         "Simulated error",
         "Its own error with half a step of noise",
     )

@@ -57,7 +57,7 @@ def test_keys_are_sent_once_and_the_secret_key_never(job, cluster, monkeypatch):
     found = job.program.run(job.x, client=job.client, cluster=cluster)
     assert_agrees_with_simulation(job.program, [job.x], job.expected, found)
     assert 0.99 * len(job.keys) < sum(map(len, sent)) < 1.1 * len(job.keys)
-    assert not any(job.client._key.bits()[:64].tobytes() in data for data in sent)
+    assert not any(job.client._key.stored()[:64].tobytes() in data for data in sent)
 
 
 @pytest.mark.parametrize(("after", "victims"), [(2, 1), (7, 1), (5, 2)])

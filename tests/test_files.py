@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import normal, onnx_mlp
 
 import hushnet
-from hushnet.backends.tfhe import validate
+from hushnet.backends.tfhe import engine, validate
 from hushnet.runtime import container
 
 X = normal(2, 6, seed=5) / 2
@@ -140,7 +140,7 @@ def test_golden_files_still_work(folder, monkeypatch):
 
     # Real evaluation keys are too large to keep. Toy ones give wrong answers, but fixed ones.
     monkeypatch.setattr(validate, "LEAST_SECURE_DIMENSION", 1)
-    monkeypatch.setattr(hushnet.encrypted_program, "check_noise", lambda plan: None)
+    monkeypatch.setattr(engine, "check_noise", lambda plan: None)
     toy = folder / "toy"
     program, client = hushnet.load(toy / "program.hush"), hushnet.Client.load(toy / "client")
     found = client.decrypt(program.evaluate(toy / "request.hush", toy / "keys.hush"))

@@ -131,7 +131,7 @@ def test_lowering_alone_changes_nothing(seed):
     for number, step in enumerate(circuit.steps, 1):
         sums = step.linear.apply(values, len(x), "float64")
         values[number] = step.tabulate(sums.reshape(-1, sums.shape[2])).reshape(sums.shape)
-    found = from_grid(values[number], step.layout, expected.shape[1:])
+    found = from_grid(values[number], step.layout, circuit.graph.outputs[0])
     np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
 
 

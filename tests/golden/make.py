@@ -8,8 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from llama_support import tiny_llama
+from packed_support import key_list, use_toy_ring
 from torch import nn
 
 import hushnet
@@ -115,12 +117,31 @@ def write_encrypted(folder):
     write(toy, folder / "toy", calibration[:4], with_keys=True)
 
 
+def write_packed(folder):
+    torch.manual_seed(0)
+    model = nn.Sequential(Model(), nn.Linear(4, 3), nn.Tanh(), nn.Linear(3, 2))
+    calibration, target = torch.randn(100, 1, 6), hushnet.Encrypted(scheme="ckks", bits=4)
+    folder.mkdir()
+    np.savez(folder / "expected.npz", x=calibration[:2], y=model(calibration[:2]).detach())
+    (program := hushnet.compile(model, calibration, target)).save(folder / "program.hush")
+    program.client().save(folder / "client")
+    (folder / "keys.txt").write_text(key_list(program))
+    with pytest.MonkeyPatch.context() as patch:
+        use_toy_ring(patch, 64)
+        toy = hushnet.compile(model, calibration, target)
+        write(toy, folder / "toy", calibration[:2], with_keys=True)
+        client = hushnet.Client.load(folder / "toy" / "client")
+        reply = toy.evaluate(folder / "toy" / "request.hush", client.evaluation_keys())
+        (folder / "toy" / "reply.hush").write_bytes(reply)
+
+
 if __name__ == "__main__":
     version = Path(__file__).parent / f"v{VERSION}"
     kinds = {
         version: write_encrypted,
         version / "device": write_device,
         version / "hybrid": write_hybrid,
+        version / "packed": write_packed,
     }
     for folder, write_kind in kinds.items():
         if not folder.exists():

@@ -2,13 +2,12 @@
 //!
 //! An operand is `[prime][part][word]`: a plaintext has one part, a ciphertext two and a product
 //! three. With the special primes listed first, every modulus that a circuit needs is such a run.
+//! `tests/packed/test_limbs.py` checks them against big integers.
 
 mod arithmetic;
 mod convert;
 mod keys;
 mod sums;
-#[cfg(test)]
-mod tests;
 
 use super::Ring;
 use super::ntt::{ROWS, Transform};

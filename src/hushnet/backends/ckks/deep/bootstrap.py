@@ -22,6 +22,7 @@ from hushnet.backends.ckks.deep.moduli import (
 SUM_SCALE = 2.0**53
 """The weights take 23 bits, and leave the rest of their prime to the transform."""
 _TERMS = 8
+_TAIL_WEIGHT = 0.02
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,12 @@ class Exponential:
 @cache
 def _coefficients(exponential: Exponential) -> Array:
     turns = np.linspace(-1, 1, 1001) * exponential.reach
-    weights = np.exp(-((turns / exponential.usual) ** 2) / 4) + 0.02
-    angles = exponential.radians * turns
-    basis = np.vander(angles, _TERMS, increasing=True) * weights[:, None]
-    return np.asarray(np.linalg.lstsq(basis, np.exp(1j * angles) * weights)[0])
+    density, angles = np.exp(-((turns / exponential.usual) ** 2) / 2), exponential.radians * turns
+    basis, wanted = np.vander(angles, _TERMS, increasing=True), np.exp(1j * angles)
+    weights = np.sqrt(density) + _TAIL_WEIGHT
+    found = np.linalg.lstsq(basis * weights[:, None], wanted * weights)[0]
+    # An error that is the same in all slots would add up in a later sum.
+    return np.asarray(found / np.average(basis @ found / wanted, weights=density))
 
 
 RAISED = Exponential(5, math.sqrt((SPARSE_WEIGHT + 1) / 12), 12.5)

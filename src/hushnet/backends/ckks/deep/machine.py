@@ -7,7 +7,7 @@ come first; a wide ciphertext holds its message times those.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ class Ciphertext:
         return len(self.words)
 
 
-@cache
+@lru_cache(maxsize=128)
 def _permutation(ring: _core.Ring, power: int) -> Array:
     return _core.Tower(ring, 1).automorphism(power)
 

@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
+
+import numpy as np
 
 from hushnet import _core
 from hushnet.backends.ckks.parameters import ERROR_VARIANCE, WORD_BYTES, require_secure
@@ -105,29 +106,30 @@ class Moduli:
         return self.rounding_variance + size * ERROR_VARIANCE * self.degree * self.slots / SCALE**2
 
 
-@cache
+@lru_cache(maxsize=4)
 def _ring(degree: int, primes: tuple[int, ...]) -> _core.Ring:
     return _core.Ring(degree, primes)
 
 
-def _primes_below(bits: int, degree: int) -> Iterator[int]:
-    for n in range(2**bits - 2 * degree + 1, 0, -2 * degree):
-        if pow(2, n - 1, n) == 1 and all(n % d for d in range(3, math.isqrt(n) + 1, 2)):
-            yield n
-
-
 @cache
+def _primes_below(bits: int, degree: int, count: int) -> tuple[int, ...]:
+    fitting = range(2**bits - 2 * degree + 1, 0, -2 * degree)
+    likely = (n for n in fitting if pow(2, n - 1, n) == 1)
+    primes = (n for n in likely if (n % np.arange(3, math.isqrt(n) + 1, 2)).all())
+    return tuple(itertools.islice(primes, count))
+
+
 def moduli_for(degree: int, limbs: int, bootstraps: bool, total: int) -> Moduli:
     """With the fewest digits that `total` primes allow. The largest primes are the special ones."""
     digits = -(-limbs // min(total - limbs, limbs))
     specials = max(-(-limbs // digits), STORED_LIMBS * bootstraps)
-    large = tuple(itertools.islice(_primes_below(_PRIME_BITS, degree), specials + limbs - 1))
-    first = next(_primes_below(_FIRST_PRIME_BITS, degree))
+    large = _primes_below(_PRIME_BITS, degree, specials + limbs - 1)
+    (first,) = _primes_below(_FIRST_PRIME_BITS, degree, 1)
     return Moduli(degree, (first, *large[specials:]), large[:specials], bootstraps)
 
 
 def with_bootstraps(limbs: int) -> Moduli:
-    return moduli_for(BOOTSTRAP_DEGREE, limbs, True, _ALL_PRIMES[2**15])
+    return moduli_for(BOOTSTRAP_DEGREE, limbs, True, _ALL_PRIMES[BOOTSTRAP_DEGREE])
 
 
 def without_bootstraps(limbs: int) -> Moduli | None:

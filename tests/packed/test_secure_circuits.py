@@ -1,0 +1,150 @@
+"""CKKS at its real sizes: its noise, its keys, and the choice between the schemes."""
+
+import math
+
+import distributed
+import numpy as np
+import pytest
+import torch
+from common import relative_error
+from serving import served
+from support import Apply, normal, onnx_mlp, run_torch
+from test_cluster import LOOPBACK
+from torch import nn
+
+import hushnet
+from hushnet.backends.ckks.deep import bootstrap, fit, keys, moduli
+from hushnet.backends.ckks.deep.compile import TERMS
+
+CKKS = hushnet.Encrypted(scheme="ckks")
+ACTIVATIONS = (torch.relu, torch.sigmoid, nn.functional.gelu, nn.functional.hardswish, torch.tanh)
+SPREADS = torch.tensor([0.01, 0.5, 3, 10])
+
+
+class Activations(nn.Module):
+    """Each output is one activation, with another range in each channel."""
+
+    def __init__(self, functions):
+        super().__init__()
+        self.functions, self.spread = functions, _scaling(SPREADS)
+        self.gain = _scaling(1 / SPREADS.clamp(max=1))
+
+    def forward(self, x):
+        x = self.spread(x)
+        return tuple(self.gain(function(x)) for function in self.functions)
+
+
+def _scaling(factors):
+    layer = nn.Conv1d(len(factors), len(factors), 1, groups=len(factors), bias=False)
+    layer.weight.data[:, 0, 0] = factors
+    return layer
+
+
+@pytest.mark.parametrize("bootstraps", [True, False])
+def test_measured_error_agrees_with_the_simulator(bootstraps, monkeypatch):
+    if bootstraps:
+        monkeypatch.setattr(moduli, "SHALLOW_LIMBS", {})
+    model, x = Activations(ACTIVATIONS[: 5 if bootstraps else 2]), normal(1, 4, 4096, seed=1)
+    program = hushnet.compile(model, normal(16, 4, 4096), hushnet.Encrypted(scheme="ckks", bits=6))
+    assert ("5 bootstraps" if bootstraps else "no bootstrap") in program.report()
+    results = (
+        program.run(x),
+        program.simulate(x, seed=0),
+        program.reference(x),
+        model(torch.tensor(x)),
+    )
+    for outputs in zip(*results, strict=True):
+        for channel in range(len(SPREADS)):
+            real, simulated, fitted, true = (np.array(y[0, channel].tolist()) for y in outputs)
+            assert np.linalg.norm(real - true) < 1.5 * np.linalg.norm(simulated - true)
+            assert 0.4 < np.linalg.norm(real - fitted) / np.linalg.norm(simulated - fitted) < 1.5
+            assert relative_error(real[None], true[None]) < 0.1
+
+
+def test_sums_outside_the_range_degrade_gently():
+    model = nn.Sequential(nn.Linear(16, 1, bias=False), nn.ReLU(), nn.Linear(1, 1, bias=False))
+    for layer in (model[0], model[2]):
+        nn.init.ones_(layer.weight)
+    calibration = normal(300, 16)
+    program, seen = hushnet.compile(model, calibration, CKKS), calibration.sum(1).max()
+    sums = np.linspace(0, 4 * seen, 200, dtype=np.float32)
+    x = np.repeat(sums[:, None] / 16, 16, 1)
+    found = program.run(x)[:, 0]
+    with pytest.warns(UserWarning, match="left the calibrated range"):
+        np.testing.assert_allclose(found, program.simulate(x)[:, 0], atol=0.01 * seen)
+    assert abs(found - sums)[sums < 1.5 * seen].max() < 0.05 * seen
+    assert abs(np.diff(found)).max() < 0.3 * seen and abs(found).max() < 3 * seen
+
+
+@pytest.mark.parametrize("terms", TERMS)
+def test_a_fit_stays_bounded_all_round_the_period(terms):
+    table = np.stack([np.maximum(fit.TURNS, 0), fit.TURNS, np.tanh(9 * fit.TURNS)], 1)
+    coefficients = fit.as_periodic(table, terms).coefficients
+    values = np.polyval(coefficients[::-1], np.exp(2j * np.pi * np.linspace(0, 1, 4000))[:, None])
+    assert (abs(values.real).max(0) < 1.4 * abs(table).max(0)).all()
+
+
+def test_every_parameter_set_is_within_the_published_limits():
+    limits = {2**13: 214, 2**14: 430, 2**15: 868}
+    rings = [moduli.with_bootstraps(bootstrap.limbs_for(terms)) for terms in TERMS]
+    for ring in rings + [moduli.without_bootstraps(limbs) for limbs in range(3, 17)]:
+        assert math.prod(ring.primes + ring.specials) < 2 ** limits[ring.degree]
+        for switch in keys.switches(ring):
+            own = ring.specials[-switch.form.specials :] + ring.primes[: switch.form.limbs]
+            assert switch.kind != "to sparse" or math.prod(own) < 2**55
+    with pytest.raises(ValueError, match="under 128 bits"):
+        moduli.Moduli(2**14, rings[0].primes, rings[0].specials, True)
+    with pytest.raises(ValueError, match="under 128 bits"):
+        moduli.Moduli(2**14, rings[0].primes[:8], rings[0].specials[:4], True)
+
+
+@pytest.fixture(scope="module")
+def squares():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(6, 40), Apply(torch.square), nn.Linear(40, 3))
+    x = normal(70, 6, seed=1) / 2
+    return hushnet.compile(model, normal(300, 6), CKKS), x, run_torch(model, x)
+
+
+def test_a_polynomial_needs_no_bootstrap_and_few_keys(squares):
+    program, x, expected = squares
+    assert "no bootstrap" in program.report() and "N=16384" in program.report()
+    client = program.client()
+    assert len(client.evaluation_keys()) == pytest.approx(program.cost.key_bytes, rel=0.01)
+    assert relative_error(program.run(x, client=client), expected) < 0.005
+    with pytest.raises(
+        hushnet.ResourceError, match=r"(?s)the keys, for degree 3.*larger max_error"
+    ):
+        program.run(x, memory=program.cost.key_bytes)
+
+
+def test_it_is_served_and_runs_on_a_cluster(squares, tmp_path):
+    program, x, expected = squares
+    with served(program, tmp_path) as server, hushnet.connect(server.url) as remote:
+        assert relative_error(remote.run(x), expected) < 0.005
+    with (
+        distributed.LocalCluster(n_workers=1, memory_limit="2GB", **LOOPBACK) as local,
+        distributed.Client(local, set_as_default=False) as cluster,
+    ):
+        assert relative_error(program.run(x, cluster=cluster), expected) < 0.005
+
+
+def wide(activation):
+    return nn.Sequential(nn.Conv1d(2, 4, 1), Apply(activation), nn.Conv1d(4, 2, 1))
+
+
+def test_auto_takes_the_cheaper_scheme_and_says_why():
+    small = hushnet.compile(onnx_mlp(6, 8, 3), normal(99, 6))
+    assert "server, tfhe" in small.report() and "CKKS would take about" in small.report()
+    large = hushnet.compile(wide(torch.relu), normal(20, 2, 2000))
+    assert "server, ckks" in large.report() and "TFHE would take at least" in large.report()
+
+
+def test_a_comparison_is_refused_and_auto_then_takes_tfhe():
+    model, x = wide(lambda x: (x > 0).float()), normal(20, 2, 2000)
+    with pytest.raises(
+        hushnet.ModelError, match=r'(?s)max_error=0.03.*Greater\) jumps.*scheme="tfhe"'
+    ):
+        hushnet.compile(model, x, hushnet.Encrypted(scheme="ckks"))
+    program = hushnet.compile(model, x, hushnet.Encrypted(max_error=0.05))
+    assert "server, tfhe" in program.report() and "CKKS fits smooth functions" in program.report()
