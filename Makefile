@@ -59,7 +59,7 @@ install: environment
 	$(DEVELOP)
 
 install-dev: environment
-	$(DEVELOP) --extras torch,brevitas,cluster,llm,onnxruntime,serve,dev
+	$(DEVELOP) --extras torch,brevitas,cluster,images,llm,onnxruntime,serve,sklearn,dev
 
 environment:
 	@sh scripts/require_rust.sh

@@ -65,19 +65,17 @@ def orion() -> None:
     torch.manual_seed(0)
     layers = [layer for _ in range(3) for layer in (nn.Conv2d(16, 16, 1), nn.ReLU())]
     model, x = nn.Sequential(*layers, nn.Conv2d(16, 16, 1)), torch.randn(40, 16, 32, 32)
-    for most in (0.01, 0.0015):
-        start = time.perf_counter()
-        program = hushnet.compile(model, x[8:], hushnet.Encrypted(scheme="ckks", max_error=most))
-        program.client().evaluation_keys()
-        setting_up = time.perf_counter() - start
-        # Eight samples, so that the error is about each output's own mean, the stricter test.
-        found, own = timed(program, x[:8], 1)
-        row(
-            f"hushnet, {program._record.engine.precision}",
-            f"{units.duration(own)} ({peer / own:.0f}x)",
-            units.duration(setting_up),
-            errors(program, x[:8], found, model(x[:8])),
-        )
+    start = time.perf_counter()
+    program = hushnet.compile(model, x[8:], hushnet.Encrypted(scheme="ckks", max_error=0.01))
+    program.client().evaluation_keys()
+    setting_up = units.duration(time.perf_counter() - start)
+    # Eight samples, so that the error is about each output's own mean, the stricter test.
+    found, own = timed(program, x[:8], 1)
+    label, speed = (
+        f"hushnet, {program._record.engine.precision}",
+        f"{units.duration(own)} ({peer / own:.0f}x)",
+    )
+    row(label, speed, setting_up, errors(program, x[:8], found, model(x[:8])))
     print(f"A third of {RESNET_RELUS} of Orion's layers: {units.duration(peer * RESNET_RELUS / 9)}")
 
 

@@ -10,7 +10,7 @@ def use_toy_ring(patch, degree=512, *, shallow=False):
     patch.setitem(moduli.SPARSE_MODULUS_BITS, degree, 100)
     patch.setitem(moduli._ALL_PRIMES, degree, 29)
     patch.setattr(moduli, "BOOTSTRAP_DEGREE", degree)
-    patch.setattr(moduli, "SHALLOW_LIMBS", {degree: 16} if shallow else {})
+    patch.setattr(moduli, "SHALLOW_LIMBS", {degree: 18} if shallow else {})
 
 
 def key_list(program):

@@ -49,7 +49,7 @@ def through_runner(program, inputs, folder, *options, runner=None):
     for number, x in enumerate(inputs):
         np.save(folder / f"x{number}.npy", x)
     sources = [f"x{number}.npy" for number in range(len(inputs))]
-    results = [f"y{number}.npy" for number in range(program._ports[1])]
+    results = [f"y{number}.npy" for number in range(len(program._signature.outputs))]
     outputs = [word for name in results for word in ("-o", name)]
     runner_command("program.hush", *sources, *outputs, *options, cwd=folder, runner=runner)
     return [np.load(folder / name) for name in results]

@@ -28,7 +28,7 @@ def key(request):
 
 def encrypt(key, turns):
     seeded = key.encrypt(turns.reshape(-1, 1, 1), 2)
-    return seeded.expand(key.parameters, 0, len(turns), 2)[:, None, None]
+    return seeded.expand(key.parameters, np.arange(len(turns)), 2)[:, None, None]
 
 
 def decrypt(key, ciphertexts, word_bytes=8):

@@ -125,7 +125,7 @@ def random_case(seed):
 @pytest.mark.parametrize("seed", range(120))
 def test_lowering_alone_changes_nothing(seed):
     model, calibration, x, expected = random_case(seed)
-    graph, samples = import_model(model, calibration, None)
+    graph, samples, _ = import_model(model, calibration, None)
     circuit = lower(legalize(graph, samples))
     values = {0: to_grid(x, circuit.inputs[0].layout)}
     for number, step in enumerate(circuit.steps, 1):

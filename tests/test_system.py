@@ -51,7 +51,7 @@ from hushnet.backends.tfhe.keys import SecretKey
 from hushnet.backends.tfhe.parameters import Parameters
 
 key = SecretKey(p := Parameters(600, 4, 256, 7, 2, 3, 3))
-x = key.encrypt(np.array([[[0.125, 0.375]]]), 2).expand(p, 0, 2, 2)[None, None]
+x = key.encrypt(np.array([[[0.125, 0.375]]]), 2).expand(p, np.arange(2), 2)[None, None]
 server = _core.EvaluationKey(p.shape, key.evaluation_keys(2, float).parts, 2)
 server.lookup(x, np.array([[0.25, -0.25]]), 0, 2, float)
 print(np.rint(4 * key.decrypt(pack(x, 8)).ravel()))

@@ -25,3 +25,8 @@ __all__ = [
     "connect",
     "load",
 ]
+
+
+def __dir__() -> list[str]:
+    """The modules that importing brings along are private."""
+    return __all__

@@ -33,7 +33,9 @@ class Shape:
         rotation: tuple[int, int],
         keyswitch: tuple[int, int],
     ) -> Shape: ...
-    def expand(self, seeds: Array, bodies: Array, out: Array, threads: int) -> None: ...
+    def expand(
+        self, seeds: Array, bodies: Array, picks: Array, out: Array, threads: int
+    ) -> None: ...
 
 @final
 class SecretKey:

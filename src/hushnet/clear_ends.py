@@ -10,15 +10,17 @@ from hushnet.errors import InputError, counted, warn
 from hushnet.ir.reference import evaluate
 from hushnet.records import ClientRecord
 from hushnet.runtime.inputs import read_inputs
+from hushnet.tabular.cells import as_inputs
 
 
 def check_client(record: ClientRecord) -> None:
+    record.signature.check()
     record.ends.check(record.before.graph.outputs, record.after.graph.inputs)
 
 
 def to_grids(record: ClientRecord, inputs: Sequence[Any]) -> tuple[list[Array], bool]:
     """Also says whether the inputs were one sample without a batch axis."""
-    arrays, single = read_inputs(record.before.graph.inputs, inputs)
+    arrays, single = read_inputs(record.before.graph.inputs, as_inputs(record.table, inputs))
     tensors = evaluate(record.before.graph, arrays)
     if not all(np.isfinite(tensor).all() for tensor in tensors):
         raise InputError(

@@ -28,7 +28,9 @@ from hushnet.records import (
 from hushnet.runtime import codec, container
 from hushnet.runtime.files import PathLike, as_path, reporting
 from hushnet.runtime.progress import progress
-from hushnet.runtime.resources import out_of_memory, thread_count
+from hushnet.runtime.resources import out_of_memory, require_memory, thread_count
+from hushnet.tabular.predictor import classes_of
+from hushnet.tabular.signature import Signature
 
 _DESCRIPTION_FILE, _SECRET_FILE = "client.hush", "secret.hush"
 
@@ -44,6 +46,16 @@ class Client(ABC):
 
     def __repr__(self) -> str:
         return f"<hushnet.Client of program {self._record.program_id[:8]}, key {self._key_id[:8]}>"
+
+    @property
+    def _signature(self) -> Signature:
+        signature: Signature = self._record.signature
+        return signature
+
+    @property
+    def classes(self) -> Array | None:
+        """A classifier's labels, in the order of the scores that `decrypt` gives."""
+        return classes_of(self._signature.table)
 
     def evaluation_keys(self) -> bytes:
         """What the server needs to compute. They can't decrypt."""
@@ -189,7 +201,10 @@ class EncryptedClient(Client):
         return mac.hexdigest()
 
     def _request(self, grids: Sequence[Array], single: bool, threads: int) -> RequestRecord:
-        samples, tensors = grids[0].shape[1], self._key.encrypt(grids, threads)
+        samples = grids[0].shape[1]
+        # It is there as messages, as bodies and as bytes.
+        require_memory(3 * self._record.ends.request_bytes(samples), "The request", "fewer samples")
+        tensors = self._key.encrypt(grids, threads)
         return RequestRecord(self._record.program_id, self._key_id, single, samples, tensors)
 
     def _outputs(self, reply: ReplyRecord) -> Outputs:

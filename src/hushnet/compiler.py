@@ -32,10 +32,11 @@ def compile(
 ) -> Program:
     """Compiles a model as it is.
 
-    model: a `torch.nn.Module`, an ONNX model, or the path of one.
-    calibration: typical inputs. An array or tensor whose first axis counts samples; a tuple of
-        those, for several inputs; or, for a model with no batch axis, a list of tuples, each the
-        arguments of one call.
+    model: a `torch.nn.Module`; a fitted scikit-learn, XGBoost or LightGBM estimator; an ONNX model,
+        or the path of one.
+    calibration: typical inputs. An array, tensor or data frame whose first axis counts samples; a
+        tuple of those, for several inputs; or, for a model with no batch axis, a list of tuples,
+        each the arguments of one call.
     public: inputs that are fixed now and not encrypted, by argument name.
     """
     if isinstance(target, Encrypted):
@@ -46,10 +47,10 @@ def compile(
         )
     with out_of_memory("compiling"):
         choices = backend_choices(target.device if isinstance(target, Hybrid) else target)
-        graph, samples = import_model(model, calibration, public, in_the_clear=True)
+        graph, samples, table = import_model(model, calibration, public, in_the_clear=True)
         if isinstance(target, Hybrid):
-            return compile_hybrid(graph, samples, target, choices[0])
-        return compile_for_device(graph, samples, target, choices)
+            return compile_hybrid(graph, samples, target, choices[0], table=table)
+        return compile_for_device(graph, samples, target, choices, table)
 
 
 def compile_llm(
@@ -82,6 +83,6 @@ def compile_encrypted(
     model: Any, calibration: Any, target: Encrypted, public: Mapping[str, Any] | None = None
 ) -> EncryptedProgram:
     with out_of_memory("compiling"), progress("Compiling") as report:
-        graph, samples = import_model(model, calibration, public)
+        graph, samples, table = import_model(model, calibration, public)
         report(0.1)
-        return encrypt_graph(graph, samples, target, report)
+        return encrypt_graph(graph, samples, target, report, table)

@@ -68,14 +68,13 @@ def cost_of(record: ProgramRecord) -> Cost:
             name=layer.name,
             op=layer.op,
             location=layer.location,
-            backend=backends[i],
+            backend=backends.get(i, "reference"),
             lookups=lookups[i],
             seconds=seconds[i],
             stored_bytes=stored[i],
             error_share=record.error_shares[i],
         )
         for i, layer in enumerate(record.layers)
-        if i in backends
     )
     needs_workdir = run.peak_bytes(on_disk=False) > max(
         available_memory(), run.peak_bytes(on_disk=True)
@@ -91,3 +90,13 @@ def cost_of(record: ProgramRecord) -> Cost:
         lookups=sum(lookups),
         layers=layers,
     )
+
+
+def ciphertexts_over_time(record: ProgramRecord) -> list[tuple[float, int, int]]:
+    """For each task of one sample: its seconds, the bytes held at its end, and its layer."""
+    threads = thread_count(None)
+    run = RunPlan(record.engine, 1, usual_chunk_size(threads), threads)
+    group, steps = run.group(0), record.engine.plan.steps
+    layers = [steps[number].layer for number in group.schedule.step_of]
+    seconds = run.task_seconds(group, measured=True).tolist()
+    return list(zip(seconds, group.liveness.held.tolist(), layers, strict=True))

@@ -13,14 +13,17 @@ from hushnet.client import Client, EncryptedClient
 from hushnet.costs import Cost, cost_of
 from hushnet.errors import FormatError, InputError, counted, warn
 from hushnet.execution.stores import RunFolder
+from hushnet.ir.stored import check_links
 from hushnet.program import Program, Region
-from hushnet.records import ClientRecord, ProgramRecord, ReplyRecord, RequestRecord
-from hushnet.report import describe
+from hushnet.records import ProgramRecord, ReplyRecord, RequestRecord
+from hushnet.report.encrypted import describe, outline
+from hushnet.report.outline import Outline
 from hushnet.runtime import container
 from hushnet.runtime.files import PathLike
 from hushnet.runtime.inputs import check_seed
 from hushnet.runtime.resources import out_of_memory
 from hushnet.server import Means, Server
+from hushnet.tabular.signature import Signature
 
 
 class EncryptedProgram(Program):
@@ -28,9 +31,7 @@ class EncryptedProgram(Program):
 
     def __init__(self, record: ProgramRecord) -> None:
         self._record = record
-        self._ends = ClientRecord(
-            record.program_id, record.before, record.plan.encoding, record.after
-        )
+        self._ends = record.client
         self._server = Server(record)
         self._own_client: EncryptedClient | None = None
 
@@ -56,8 +57,11 @@ class EncryptedProgram(Program):
         return describe(self._record, self.cost)
 
     @property
-    def _ports(self) -> tuple[list[str], int]:
-        return self._ends.ports
+    def _signature(self) -> Signature:
+        return self._ends.signature
+
+    def _outline(self) -> Outline:
+        return outline(self._record, self.cost)
 
     def client(self) -> EncryptedClient:
         """A client with a new secret key. It holds none of the server's weights."""
@@ -165,6 +169,7 @@ class EncryptedProgram(Program):
         record, count = self._record, len(self._record.layers)
         check_client(self._ends)
         record.engine.check(count)
+        check_links(record.links, count)
         numbers = (number for part in record.parts for number in part.layers)
         if len(record.error_shares) != count or not all(0 <= n < count for n in numbers):
             raise ValueError("its list of layers is malformed")

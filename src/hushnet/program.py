@@ -1,6 +1,6 @@
 """A compiled model, whatever its target."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +8,12 @@ from hushnet.arrays import Outputs
 from hushnet.client import Client
 from hushnet.costs import Cost
 from hushnet.errors import InputError
+from hushnet.report.outline import Outline
+from hushnet.report.page import fragment
 from hushnet.runtime import container
 from hushnet.runtime.files import PathLike
+from hushnet.tabular.predictor import Predictor
+from hushnet.tabular.signature import Signature
 from hushnet.text.generation import Writer
 
 
@@ -21,7 +25,7 @@ class Region:
     nodes: tuple[str, ...]
 
 
-class Program(Writer, ABC):
+class Program(Writer, Predictor):
     """It comes from `hushnet.compile`, `hushnet.compile_llm` or `hushnet.load`."""
 
     _record: object
@@ -38,8 +42,17 @@ class Program(Writer, ABC):
 
     @property
     @abstractmethod
-    def _ports(self) -> tuple[list[str], int]:
-        """The names of the inputs, and the number of outputs."""
+    def _signature(self) -> Signature: ...
+
+    @abstractmethod
+    def _outline(self) -> Outline: ...
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the report."""
+        return fragment(self.cost, self._outline())
+
+    def _scores(self, rows: Any, simulate: bool, options: dict[str, Any]) -> Outputs:
+        return self.simulate(rows, **options) if simulate else self.run(rows, **options)
 
     @abstractmethod
     def report(self) -> str:

@@ -16,6 +16,8 @@ from hushnet.errors import InputError
 from hushnet.ir.graph import input_name
 from hushnet.ir.problems import Origin
 from hushnet.ir.stored import StoredGraph
+from hushnet.tabular.records import Table
+from hushnet.tabular.signature import Signature, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +36,20 @@ class ProgramRecord:
     plan: Plan | PackedPlan
     after: StoredGraph
     layers: tuple[Origin, ...]
+    links: tuple[tuple[int, int], ...]
+    """Between layers."""
     parts: tuple[Part, ...]
     error: float
     error_shares: tuple[float, ...]
     reason: str
     """For its scheme."""
+    table: Table | None
+
+    @cached_property
+    def client(self) -> "ClientRecord":
+        return ClientRecord(
+            self.program_id, self.before, self.plan.encoding, self.after, self.table
+        )
 
     @cached_property
     def engine(self) -> Engine:
@@ -52,6 +63,7 @@ class ClientRecord:
     before: StoredGraph
     encoding: Encoding | PackedEncoding
     after: StoredGraph
+    table: Table | None
 
     @cached_property
     def ends(self) -> Ends:
@@ -59,9 +71,13 @@ class ClientRecord:
         return TorusEnds(encoding) if isinstance(encoding, Encoding) else PackedEnds(encoding)
 
     @property
-    def ports(self) -> tuple[list[str], int]:
-        """The names of the inputs, and the number of outputs."""
-        return list(map(input_name, self.before.graph.inputs)), len(self.after.outputs)
+    def signature(self) -> Signature:
+        inputs, outputs = self.before.graph.inputs, self.after.graph.outputs
+        return Signature(
+            tuple(Value(input_name(x), x.shape, x.dtype) for x in inputs),
+            tuple(Value("", y.shape, y.dtype) for y in outputs),
+            self.table,
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from hushnet.arrays import check_forms
 from hushnet.encrypted.scheme import Evaluator
-from hushnet.errors import InputError, ResourceError
+from hushnet.errors import InputError, require_extra
 from hushnet.execution import budget
 from hushnet.execution.job import Job
 from hushnet.execution.local import run_locally
@@ -20,7 +20,7 @@ from hushnet.records import KeysRecord, ProgramRecord, ReplyRecord, RequestRecor
 from hushnet.runtime import container, units
 from hushnet.runtime.files import PathLike, as_path
 from hushnet.runtime.progress import Report, progress
-from hushnet.runtime.resources import available_memory, memory_limit, thread_count
+from hushnet.runtime.resources import SURELY_FITS, available_memory, memory_limit, thread_count
 
 if TYPE_CHECKING:
     from hushnet.execution.cluster import Cluster
@@ -149,6 +149,8 @@ class Server:
     ) -> budget.RunPlan:
         size = earlier_size or budget.usual_chunk_size(means.task_threads)
         run = budget.RunPlan(self.engine, samples, size, means.task_threads)
+        if not means.memory and run.peak_bytes(on_disk=on_disk) <= SURELY_FITS:
+            return run
         # Keys that are prepared already are either used again or dropped.
         room = available_memory() + (self.engine.prepared_key_bytes if self._prepared else 0)
         room = min(room, means.memory or room)
@@ -199,10 +201,7 @@ class Server:
 
 
 def _connected(cluster: object) -> contextlib.AbstractContextManager[Cluster]:
-    try:
-        from hushnet.execution.cluster import connected
-    except ImportError as error:
-        raise ResourceError(
-            "cluster= needs Dask. Install hushnet with its `cluster` extra."
-        ) from error
+    require_extra("distributed", "cluster", "cluster=")
+    from hushnet.execution.cluster import connected
+
     return connected(cluster)

@@ -87,13 +87,15 @@ def test_a_fit_stays_bounded_all_round_the_period(terms):
 def test_every_parameter_set_is_within_the_published_limits():
     limits = {2**13: 214, 2**14: 430, 2**15: 868}
     rings = [moduli.with_bootstraps(bootstrap.limbs_for(terms)) for terms in TERMS]
-    for ring in rings + [moduli.without_bootstraps(limbs) for limbs in range(3, 17)]:
+    for ring in rings + [moduli.without_bootstraps(limbs) for limbs in range(3, 19)]:
         assert math.prod(ring.primes + ring.specials) < 2 ** limits[ring.degree]
         for switch in keys.switches(ring):
             own = ring.specials[-switch.form.specials :] + ring.primes[: switch.form.limbs]
             assert switch.kind != "to sparse" or math.prod(own) < 2**55
     with pytest.raises(ValueError, match="under 128 bits"):
         moduli.Moduli(2**14, rings[0].primes, rings[0].specials, True)
+    with pytest.raises(ValueError, match="out of range"):
+        moduli.Moduli(2**15, rings[0].primes[1:], rings[0].specials, True)
     with pytest.raises(ValueError, match="under 128 bits"):
         moduli.Moduli(2**14, rings[0].primes[:8], rings[0].specials[:4], True)
 

@@ -177,3 +177,15 @@ def test_golden_files_still_work(folder, monkeypatch):
     program, client = hushnet.load(toy / "program.hush"), hushnet.Client.load(toy / "client")
     for reply in (toy / "reply.hush", program.evaluate(toy / "request.hush", toy / "keys.hush")):
         np.testing.assert_allclose(client.decrypt(reply), y, atol=0.02)
+
+
+@pytest.mark.parametrize(("width", "bootstraps"), [(400, False), (100_000, True)])
+def test_no_sample_can_ruin_the_others_in_its_ciphertext(width, bootstraps, monkeypatch):
+    use_toy_ring(monkeypatch, 4096, shallow=True)
+    model = nn.Sequential(nn.Linear(width, 4), nn.ReLU(), nn.Linear(4, 2))
+    model[0].bias.data = -model[0].weight.data.abs_().sum(1) / 2
+    x = np.random.default_rng(0).random((200, width), np.float32)
+    program = hushnet.compile(model, x, CKKS)
+    assert ("no bootstrap" in program.report()) != bootstraps
+    x[2] = 0
+    np.testing.assert_allclose(program.run(x[:3])[:2], run_torch(model, x[:2]), atol=0.02)

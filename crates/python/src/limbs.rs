@@ -98,7 +98,8 @@ impl Tower {
         places: PyReadonlyArray1<u32>,
         mut out: Room,
     ) -> PyResult<()> {
-        let (x, places, out) = (work::slice(&x)?, work::slice(&places)?, work::slice_mut(&mut out)?);
+        let (x, places, out) =
+            (work::slice(&x)?, work::slice(&places)?, work::slice_mut(&mut out)?);
         briefly(py, || self.ring.permute(x, places, out, self.threads), exception)
     }
 

@@ -39,11 +39,13 @@ impl Shape {
         py: Python,
         seeds: In<u8>,
         bodies: In<u64>,
+        picks: In<usize>,
         mut out: Out<u64>,
         threads: usize,
     ) -> PyResult<()> {
         let (seeds, bodies, out) = (self::seeds(&seeds)?, slice(&bodies)?, slice_mut(&mut out)?);
-        run(py, threads, None, |job| core::expand(&self.0, seeds, bodies, out, job))
+        let picks = slice(&picks)?;
+        run(py, threads, None, |job| core::expand(&self.0, seeds, bodies, picks, out, job))
     }
 }
 

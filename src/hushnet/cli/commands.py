@@ -3,20 +3,25 @@
 import dataclasses
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from hushnet.arrays import Outputs
 from hushnet.cli import options
-from hushnet.cli.array_files import check_output_name, read_arrays, write_outputs
+from hushnet.cli.files.inputs import read_inputs
+from hushnet.cli.files.outputs import check_output_name, write_outputs
 from hushnet.client import Client
 from hushnet.encrypted_program import EncryptedProgram
 from hushnet.errors import InputError, warn
 from hushnet.loading import load
+from hushnet.report.page import page
 from hushnet.runtime import container, units
 from hushnet.runtime.files import replacing
 from hushnet.server import Means
+from hushnet.tabular.signature import Signature
 
 _CLIENT, _KEYS = Path("client"), Path("keys.hush")
 _Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
@@ -36,10 +41,27 @@ def _load_encrypted(path: Path) -> EncryptedProgram:
 def inspect(
     program: options.ProgramFile,
     as_json: Annotated[bool, typer.Option("--json", help="Print the cost as JSON.")] = False,
+    html: Annotated[bool, typer.Option("--html", help="Write the report as a web page.")] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A file to write. A page is named after the program."),
+    ] = None,
 ) -> None:
     """Show where each layer runs, and the cost."""
-    loaded = load(program)
-    print(json.dumps(dataclasses.asdict(loaded.cost), indent=2) if as_json else loaded.report())
+    if html and as_json:
+        raise InputError("--html and --json exclude each other. Choose one.")
+    loaded, output = load(program), output or (program.with_suffix(".html") if html else None)
+    options.check_destination(output, program)
+    if html:
+        text = page(loaded.cost, loaded._outline(), program.name)
+    else:
+        text = json.dumps(dataclasses.asdict(loaded.cost), indent=2) if as_json else loaded.report()
+    if output is None:
+        print(text)
+        return
+    with replacing(output) as file:
+        file.write(text.encode(errors="replace"))
+    announce(output)
 
 
 def run(
@@ -57,32 +79,36 @@ def run(
     workdir: options.Workdir = None,
     cluster: options.Cluster = None,
     ca_file: options.Authority = None,
+    drop: options.Drop = None,
+    pixel_range: options.PixelRange = None,
+    resize: options.Resize = False,
 ) -> None:
     """Run a program, here or on a server. It makes any keys that it needs."""
+    pixels = options.parse_pixels(pixel_range, resize)
+
+    def through(signature: Signature, call: Callable[..., Outputs], **settings: Any) -> None:
+        check_output_name(output, signature)
+        options.check_destination(
+            output, None if options.is_url(program) else program, client, *inputs
+        )
+        given = read_inputs(inputs, signature, pixels, drop or ())
+        write_outputs(call(*given, **settings), output, signature, pixels)
+
     if options.is_url(program):
         if simulate or memory or workdir or cluster:
             raise InputError("--simulate, --memory, --workdir and --cluster need a program's file.")
         with options.connection(program, client, ca_file) as served:
-            check_output_name(output, served._ports[1])
-            options.check_destination(output, client, *inputs)
-            write_outputs(
-                served.run(*read_arrays(inputs, served._ports[0]), threads=threads), output
-            )
+            through(served._signature, served.run, threads=threads)
         return
     loaded = load(program)
-    check_output_name(output, loaded._ports[1])
-    options.check_destination(output, program, *inputs)
-    arrays = read_arrays(inputs, loaded._ports[0])
     if simulate:
-        write_outputs(loaded.simulate(*arrays), output)
-    else:
-        holder, limit = Client.load(client) if client else None, options.parse_size(memory)
-        if workdir and not client and isinstance(loaded, EncryptedProgram):
-            warn("Without --client the keys are lost with this process, so the run can't resume.")
-        outputs = loaded.run(
-            *arrays, client=holder, threads=threads, memory=limit, workdir=workdir, cluster=cluster
-        )
-        write_outputs(outputs, output)
+        through(loaded._signature, loaded.simulate)
+        return
+    holder, limit = Client.load(client) if client else None, options.parse_size(memory)
+    if workdir and not client and isinstance(loaded, EncryptedProgram):
+        warn("Without --client the keys are lost with this process, so the run can't resume.")
+    means = {"threads": threads, "memory": limit, "workdir": workdir, "cluster": cluster}
+    through(loaded._signature, loaded.run, client=holder, **means)
 
 
 def keygen(
@@ -108,11 +134,16 @@ def encrypt(
     inputs: options.InputFiles,
     client: options.ClientFolder = _CLIENT,
     output: _Output = Path("request.hush"),
+    drop: options.Drop = None,
+    pixel_range: options.PixelRange = None,
+    resize: options.Resize = False,
 ) -> None:
     """Encrypt inputs into a request."""
     holder = Client.load(client)
     options.check_destination(output, client, *inputs)
-    arrays = read_arrays(inputs, holder._record.ports[0])
+    arrays = read_inputs(
+        inputs, holder._signature, options.parse_pixels(pixel_range, resize), drop or ()
+    )
     with replacing(output) as file:
         file.write(holder.encrypt(*arrays))
     announce(output)
@@ -140,9 +171,12 @@ def decrypt(
     reply: Annotated[Path, typer.Argument(help="A file from `evaluate`.")],
     client: options.ClientFolder = _CLIENT,
     output: options.ResultFile = None,
+    pixel_range: options.PixelRange = None,
 ) -> None:
     """Decrypt a reply into the model's outputs."""
     holder = Client.load(client)
-    check_output_name(output, holder._record.ports[1])
+    check_output_name(output, holder._signature)
     options.check_destination(output, reply)
-    write_outputs(holder.decrypt(reply), output)
+    write_outputs(
+        holder.decrypt(reply), output, holder._signature, options.parse_pixels(pixel_range)
+    )

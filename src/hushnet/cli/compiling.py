@@ -1,6 +1,8 @@
 """`hushnet compile`."""
 
+import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,9 +10,12 @@ import typer
 
 from hushnet import compiler
 from hushnet.cli import options
-from hushnet.cli.array_files import read_arrays
 from hushnet.cli.commands import announce
+from hushnet.cli.files.images import Pixels
+from hushnet.cli.files.inputs import SHEETS, has_suffix, read_input, read_inputs, without
+from hushnet.cli.files.sheets import read_sheet
 from hushnet.errors import InputError
+from hushnet.tabular.signature import Signature, Value
 from hushnet.targets import Device, Encrypted, Hybrid
 
 
@@ -82,6 +87,9 @@ def compile(
         list[str] | None,
         typer.Option(metavar="NAME=FILE", help="Fix an input now, in the clear. May be repeated."),
     ] = None,
+    drop: options.Drop = None,
+    pixel_range: options.PixelRange = None,
+    resize: options.Resize = False,
 ) -> None:
     """Compile an ONNX model or a language model into a program."""
     path = Path(model)
@@ -115,8 +123,18 @@ def compile(
     if is_onnx:
         _refuse(_given(context=context), "is for language models")
         output = output or path.with_suffix(".hush")
-        samples, fixed = _read_inputs(path, calibration or [], public or [], output)
-        program = compiler.compile(path, samples, chosen, public=fixed)
+        if not all("=" in pair for pair in public or ()):
+            raise InputError("--public takes NAME=FILE, as in --public edge_index=edges.npy.")
+        files, pixels = (
+            dict(pair.split("=", 1) for pair in public or ()),
+            options.parse_pixels(pixel_range, resize),
+        )
+        from hushnet.frontends.onnx.model import read_model  # ONNX is slow to import.
+
+        proto = read_model(path)
+        samples, fixed = _calibration(proto, calibration or [], files, pixels, drop or ())
+        options.check_destination(output, path, *calibration or (), *files.values())
+        program = compiler.compile(proto, samples, chosen, public=fixed)
     else:
         if calibration or public:
             raise InputError("A language model takes no calibration data, and no --public.")
@@ -128,15 +146,26 @@ def compile(
     announce(output)
 
 
-def _read_inputs(
-    model: Path, calibration: list[str], public: list[str], output: Path
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    from hushnet.frontends.onnx.model import input_names  # ONNX is slow to import.
+def _calibration(
+    proto: Any, files: list[str], public: dict[str, str], pixels: Pixels, dropped: Sequence[str]
+) -> tuple[Any, dict[str, Any]]:
+    """With the public inputs. A table's column names are kept, so that later files go by name."""
+    from hushnet.frontends.onnx.model import declared_inputs
+    from hushnet.frontends.onnx.tables import is_tabular
 
-    if not all("=" in pair for pair in public):
-        raise InputError("--public takes NAME=FILE, as in --public edge_index=edges.npy.")
-    files = dict(pair.split("=", 1) for pair in public)
-    fixed = {name: read_arrays([file], [name])[0] for name, file in files.items()}
-    samples = read_arrays(calibration, input_names(model, fixed))
-    options.check_destination(output, model, *calibration, *files.values())
-    return tuple(samples), fixed
+    fixed = {
+        name: read_input(file, Value(name, (0,), "float32"), pixels)
+        for name, file in public.items()
+    }
+    inputs = declared_inputs(proto, fixed)
+    has_one_row = len(inputs) == 1 and len(inputs[0].shape) == 1 and len(proto.graph.output) == 1
+    if (
+        len(files) == 1
+        and has_suffix(files[0], SHEETS)
+        and not fixed
+        and (has_one_row or is_tabular(proto))
+    ):
+        names = [x.name for x in inputs] if len(inputs) > 1 else []
+        width = sum(math.prod(x.shape) for x in inputs) + len(dropped)
+        return without(read_sheet(Path(files[0]), names, width), dropped), fixed
+    return tuple(read_inputs(files, Signature(tuple(inputs), (), None), pixels, dropped)), fixed

@@ -10,7 +10,7 @@ import typer
 
 from hushnet import compiler
 from hushnet.arrays import Array
-from hushnet.report import table
+from hushnet.report.text import table
 from hushnet.runtime import units
 
 _WHITE_TO_BLACK = " .:+#"

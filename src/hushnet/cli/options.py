@@ -1,5 +1,7 @@
 """Options that several commands share, and the checks on them."""
 
+import contextlib
+import math
 import os
 import re
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from hushnet.cli.files.images import Pixels
 from hushnet.errors import InputError
 from hushnet.remote import Remote, connect
 from hushnet.runtime.files import reporting
@@ -28,14 +31,34 @@ InputFiles = Annotated[
     list[str],
     typer.Argument(
         metavar="INPUT...",
-        help="A .npy file for each input, or one .npz file; FILE.npz:NAME picks an array.",
+        help="A .npy, CSV or TSV file for each input; any number of images; or one .npz file, "
+        "where FILE.npz:NAME picks an array.",
     ),
 ]
 ClientFolder = Annotated[Path, typer.Option(help="The folder with the secret key.")]
 KeysFile = Annotated[Path, typer.Option(help="The evaluation keys, which the server gets.")]
 ResultFile = Annotated[
     Path | None,
-    typer.Option("--output", "-o", help="A .npy or .npz file. Without it, the result is printed."),
+    typer.Option(
+        "--output",
+        "-o",
+        help="A .npy, .npz, .csv, .tsv, .json, .png or .jpg file. By default it is printed.",
+    ),
+]
+PixelRange = Annotated[
+    str | None,
+    typer.Option(
+        "--pixels",
+        metavar="BLACK,WHITE",
+        help="What the model has for an image's ends; 0,1 by default, or 0,255 for integers.",
+    ),
+]
+Resize = Annotated[
+    bool, typer.Option("--resize", help="Crop and scale images to the model's size.")
+]
+Drop = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="Leave out a column of a CSV file. May be repeated."),
 ]
 Threads = Annotated[int | None, typer.Option(help="By default, all cores.")]
 Memory = Annotated[
@@ -69,6 +92,16 @@ def parse_size(text: str | None) -> int | None:
     ):
         raise InputError(f"{text!r} is not a size. Write it as in 500MB, 1.5GB or 8GiB.")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
+def parse_pixels(text: str | None, resize: bool = False) -> Pixels:
+    if text is None:
+        return Pixels(None, resize)
+    with contextlib.suppress(ValueError):
+        black, white = map(float, text.split(","))
+        if math.isfinite(white - black) and black != white:
+            return Pixels((black, white), resize)
+    raise InputError(f"--pixels takes two different numbers, as in 0,255 or -1,1; it is {text!r}.")
 
 
 def parse_probability(text: str) -> float:

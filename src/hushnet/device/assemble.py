@@ -65,7 +65,7 @@ def assemble(
                 f"only= names {pattern!r}, which is no layer's name or kind ({kinds})."
             )
     divided = partition(graph, choices, lambda _, choice: choice.is_pinned)
-    layers = _layers(divided, higher_precision)
+    layers = _layers(divided, higher_precision, _live_bytes(graph))
     numbers = {layer.origin: number for number, layer in enumerate(layers)}
     constants = [*dict.fromkeys(node for node in graph.outputs if not node.secret)]
     defined = [*graph.inputs, *constants, *(y for part in divided.parts for y in part.outputs)]
@@ -94,6 +94,8 @@ def assemble(
         group_size=int(target.group_size),
         trial=None,
         text=None,
+        links=graph.links([layer.origin for layer in layers]),
+        table=None,
     ), divided.parts
 
 
@@ -116,6 +118,26 @@ def _compiled(part: Part[Choice]) -> tuple[np.ndarray, int]:
         ) from error
 
 
+def _live_bytes(graph: Graph) -> dict[Origin, int]:
+    """For each layer: its results, and those of earlier layers that are still needed."""
+    order = {layer: number for number, layer in enumerate(graph.layers())}
+    changes = np.zeros(len(order) + 1, np.int64)
+    for node, users in graph.consumers().items():
+        made = order.get(node.origin, -1)
+        last = (
+            len(order) - 1
+            if node in graph.outputs
+            else max((order.get(u.origin, -1) for u in users), default=-1)
+        )
+        if node.secret and (last > made or node in graph.outputs):
+            np.add.at(
+                changes,
+                [max(made, 0), last + 1],
+                np.array([1, -1]) * node.size * np.dtype(node.dtype).itemsize,
+            )
+    return dict(zip(order, changes.cumsum().tolist(), strict=False))
+
+
 def _precision(node: Node) -> str:
     if isinstance(node.op, Quantized):
         return f"{node.op.format.bits} bits"
@@ -123,7 +145,7 @@ def _precision(node: Node) -> str:
 
 
 def _layers(
-    divided: Partition[Choice], higher_precision: Mapping[Origin, str]
+    divided: Partition[Choice], higher_precision: Mapping[Origin, str], live: Mapping[Origin, int]
 ) -> tuple[LayerRecord, ...]:
     placed = [(node, part.place) for part in divided.parts for node in part.nodes]
     members: dict[Origin, list[tuple[Node, Choice]]] = defaultdict(list)
@@ -139,6 +161,7 @@ def _layers(
             tuple(
                 dict.fromkeys(pair for node, _ in own for pair in divided.refusals[node] if pair[1])
             ),
+            live.get(origin, 0),
         )
         for origin, own in members.items()
     )

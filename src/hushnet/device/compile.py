@@ -10,11 +10,10 @@ import numpy as np
 from hushnet.arrays import Array
 from hushnet.device.assemble import Choice, assemble
 from hushnet.device.executor import Executor
-from hushnet.device.machine import Machine
 from hushnet.device.program import DeviceProgram
 from hushnet.device.records import DeviceRecord, Trial
 from hushnet.errors import Error, counted, warn
-from hushnet.frontends.check import differences
+from hushnet.frontends.check import differences, evenly_chosen
 from hushnet.ir.graph import Graph, Node
 from hushnet.ir.problems import Origin
 from hushnet.ir.quantized import Format, Quantized
@@ -22,6 +21,7 @@ from hushnet.ir.reference import evaluate, sample_groups
 from hushnet.passes.quantize import quantize, typical_inputs
 from hushnet.passes.simplify import simplify
 from hushnet.runtime.measurements import processor
+from hushnet.tabular.records import Table
 from hushnet.targets import Device
 
 _MOST_SAMPLES = 32
@@ -50,7 +50,11 @@ def backend_choices(target: Device) -> list[list[Choice]]:
 
 
 def compile_for_device(
-    graph: Graph, samples: Sequence[Array], target: Device, lists: Sequence[Sequence[Choice]]
+    graph: Graph,
+    samples: Sequence[Array],
+    target: Device,
+    lists: Sequence[Sequence[Choice]],
+    table: Table | None,
 ) -> DeviceProgram:
     chosen = trial_samples(graph, samples)
     expected, in_float, format = evaluate(graph, chosen), simplify(graph), format_of(target)
@@ -68,7 +72,7 @@ def compile_for_device(
             )
             warn(f"The program's outputs differ from the model's by {error:.0%}. {cure}.")
     _warn_of_reference(record, lists[0])
-    return DeviceProgram(record, graph=graph)
+    return DeviceProgram(replace(record, table=table), graph=graph)
 
 
 def _warn_of_reference(record: DeviceRecord, choices: Sequence[Choice]) -> None:
@@ -79,16 +83,15 @@ def _warn_of_reference(record: DeviceRecord, choices: Sequence[Choice]) -> None:
     ):
         warn(
             f"{counted(len(heavy), 'layer')} with weights, from {heavy[0].origin} on, will run "
-            "slowly in "
-            "NumPy; the report says why. A float32 model, with bits= for fewer, is much faster."
+            "slowly in NumPy; the report says why. A float32 model, with bits= for fewer, is much "
+            "faster."
         )
 
 
 def trial_samples(graph: Graph, samples: Sequence[Array], times: int = 1) -> list[Array]:
     """As many as are quick to run, or so many times that."""
     largest = max(node.size for node in graph.nodes if node.secret)
-    count = times * sample_groups(_MOST_SAMPLES, 2 * largest)[0].stop
-    return [array[:: max(1, len(array) // count)][:count] for array in samples]
+    return evenly_chosen(samples, times * sample_groups(_MOST_SAMPLES, 2 * largest)[0].stop)
 
 
 def error_of(found: Sequence[Array], expected: Sequence[Array]) -> float:
@@ -128,7 +131,7 @@ def _fastest(
 ) -> tuple[DeviceRecord, float | None]:
     """With its time, unless it can't run on this machine."""
     first = assemble(graph, lists[0], target, left)[0]
-    if not Machine(first, "").can_run_here:
+    if not first.can_run_here:
         return first, None
     executors = [Executor(first, 1, "The program")]
     for choices in lists[1:]:

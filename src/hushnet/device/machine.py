@@ -9,19 +9,16 @@ from typing import Any
 import numpy as np
 
 from hushnet.arrays import Array, Outputs, as_outputs
-from hushnet.backends.acl import can_run_here
 from hushnet.device.executor import Executor, Link
 from hushnet.device.records import DeviceRecord
 from hushnet.errors import ResourceError
 from hushnet.ir.graph import placeholder
 from hushnet.runtime import units
 from hushnet.runtime.inputs import read_inputs
-from hushnet.runtime.resources import available_memory, out_of_memory
+from hushnet.runtime.resources import out_of_memory, require_memory
+from hushnet.tabular.cells import as_inputs
 from hushnet.text.generation import Feed, no_language_model
 from hushnet.text.tokens import Tokens
-
-_SURELY_FITS = 2**26
-"""Asking the system how much is free takes longer than a small model's run."""
 
 
 class Machine:
@@ -32,10 +29,6 @@ class Machine:
         self.inputs = [placeholder(port.name, port.shape, port.dtype) for port in record.inputs]
         self._output_bytes = sum(y.size * np.dtype(y.dtype).itemsize for y in record.outputs)
         self._idle: deque[Executor] = deque(maxlen=1)
-
-    @property
-    def can_run_here(self) -> bool:
-        return all(region.backend != "acl" for region in self._record.regions) or can_run_here()
 
     def _take(self, threads: int, link: Link | None) -> Executor:
         try:
@@ -60,9 +53,12 @@ class Machine:
         memory: int | None = None,
     ) -> Outputs:
         with out_of_memory("running the program"):
-            arrays, single = read_inputs(self.inputs, inputs)
+            arrays, single = self.read(inputs)
             self._admit(len(arrays[0]) * self._output_bytes, memory)
             return as_outputs(self.run_arrays(arrays, threads, link), single)
+
+    def read(self, inputs: Sequence[Any]) -> tuple[list[Array], bool]:
+        return read_inputs(self.inputs, as_inputs(self._record.table, inputs))
 
     def run_arrays(self, arrays: Sequence[Array], threads: int, link: Link | None) -> list[Array]:
         executor = self._take(threads, link)
@@ -73,14 +69,11 @@ class Machine:
 
     def _admit(self, outputs: int, limit: int | None) -> None:
         if limit is not None and (needed := self._record.peak_bytes + outputs) > limit:
-            room = f"memory= allows {units.size(limit)}"
-        elif outputs > _SURELY_FITS and (needed := outputs) > (free := available_memory()):
-            room = f"{units.size(free)} is free"
-        else:
-            return
-        raise ResourceError(
-            f"The run needs {units.size(needed)}, and {room}. Use fewer samples or fewer bits."
-        )
+            raise ResourceError(
+                f"The run needs {units.size(needed)}, and memory= allows {units.size(limit)}. Use "
+                "fewer samples or fewer bits."
+            )
+        require_memory(outputs, "The run", "fewer samples")
 
     @cached_property
     def tokens(self) -> Tokens:

@@ -9,14 +9,16 @@ from hushnet.client import Client
 from hushnet.costs import Cost
 from hushnet.device.machine import Machine
 from hushnet.device.records import DeviceRecord
-from hushnet.device.report import cost_of, describe
+from hushnet.device.report import cost_of, describe, outline
 from hushnet.errors import InputError, counted, first_line
 from hushnet.ir.graph import Graph
 from hushnet.ir.reference import evaluate
 from hushnet.program import Program, Region
+from hushnet.report.outline import Outline
 from hushnet.runtime.files import PathLike
-from hushnet.runtime.inputs import check_seed, read_inputs
+from hushnet.runtime.inputs import check_seed
 from hushnet.runtime.resources import memory_limit, out_of_memory, thread_count
+from hushnet.tabular.signature import Signature
 from hushnet.text.generation import Feed
 from hushnet.text.tokens import Tokens
 
@@ -49,8 +51,11 @@ class DeviceProgram(Program):
         return regions_of(self._record)
 
     @property
-    def _ports(self) -> tuple[list[str], int]:
-        return [port.name for port in self._record.inputs], len(self._record.outputs)
+    def _signature(self) -> Signature:
+        return self._record.signature
+
+    def _outline(self) -> Outline:
+        return outline(self._record, self.cost)
 
     def report(self) -> str:
         return describe(self._record, self.cost)
@@ -78,7 +83,7 @@ class DeviceProgram(Program):
         if self._graph is None:
             return self.run(*inputs)
         with out_of_memory("running the reference"):
-            arrays, single = read_inputs(self._machine.inputs, inputs)
+            arrays, single = self._machine.read(inputs)
             try:
                 return as_outputs(evaluate(self._graph, arrays), single)
             except IndexError as error:

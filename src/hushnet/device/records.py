@@ -5,8 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hushnet.arrays import Array, Shape
+from hushnet.backends.acl import can_run_here
 from hushnet.ir.graph import DTYPES, MOST_ELEMENTS
 from hushnet.ir.problems import Origin
+from hushnet.ir.stored import check_links
+from hushnet.tabular.records import Table
+from hushnet.tabular.signature import Signature, Value
 from hushnet.text.records import TextRecord, check_text
 
 _MOST_AXES = 63
@@ -56,6 +60,8 @@ class LayerRecord:
     """Why that isn't what was asked for."""
     refusals: tuple[tuple[str, str], ...]
     """Back ends that were preferred to its own, with their reasons."""
+    live_bytes: int
+    """Of the graph's values that are held while it runs."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,21 @@ class DeviceRecord:
     group_size: int
     trial: Trial | None
     text: TextRecord | None
+    links: tuple[tuple[int, int], ...]
+    """Between layers."""
+    table: Table | None
+
+    @property
+    def signature(self) -> Signature:
+        inputs, outputs = (
+            tuple(Value(port.name, port.shape, port.dtype) for port in ports)
+            for ports in (self.inputs, self.outputs)
+        )
+        return Signature(inputs, outputs, self.table)
+
+    @property
+    def can_run_here(self) -> bool:
+        return all(region.backend != "acl" for region in self.regions) or can_run_here()
 
     @property
     def peak_bytes(self) -> int:
@@ -117,6 +138,8 @@ def check_record(record: DeviceRecord, *, may_be_remote: bool = False) -> None:
         if not (has_layers and is_bytes and region.inputs and 0 <= region.memory_bytes < 2**63):
             raise ValueError("a region is malformed")
     read(record.outputs)
+    record.signature.check()
+    check_links(record.links, len(record.layers))
     if record.trial and not (record.trial.seconds > 0 and (record.trial.float_seconds or 1) > 0):
         raise ValueError("its trial is malformed")
     if record.text:

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from hushnet.costs import Cost, LayerCost
-from hushnet.device.records import DeviceRecord, Port
+from hushnet.device.records import DeviceRecord
 from hushnet.errors import counted
 from hushnet.ir.problems import printable
-from hushnet.report import facts_table, layer_label, table
+from hushnet.report.outline import Outline
+from hushnet.report.text import facts_table, layer_label, table
 from hushnet.runtime import units
 
 _NO_GAIN = 0.97
@@ -28,7 +29,7 @@ def cost_of(record: DeviceRecord) -> Cost:
             backend=", ".join(backends[number]),
             lookups=0,
             seconds=seconds * layer.seconds / (estimate or 1),
-            stored_bytes=0,
+            stored_bytes=layer.live_bytes,
             error_share=0,
         )
         for number, layer in enumerate(record.layers)
@@ -44,10 +45,6 @@ def cost_of(record: DeviceRecord) -> Cost:
         lookups=0,
         layers=layers,
     )
-
-
-def _signature(ports: Iterable[Port]) -> str:
-    return ", ".join(f"{port.name} {port.dtype}{list(port.shape)}".strip() for port in ports)
 
 
 def _by_reason(title: str, pairs: Iterable[tuple[str, str]]) -> list[str]:
@@ -75,7 +72,7 @@ def _regions(record: DeviceRecord) -> list[str]:
 
 
 def _facts(record: DeviceRecord, cost: Cost) -> dict[str, str]:
-    facts = {"Inputs": _signature(record.inputs), "Outputs": _signature(record.outputs)}
+    facts = record.signature.facts()
     facts["Precision"] = "float"
     if any(layer.weights.endswith("bits") for layer in record.layers):
         facts["Precision"] = (
@@ -102,6 +99,25 @@ def _facts(record: DeviceRecord, cost: Cost) -> dict[str, str]:
         template = "a chat template" if record.text.chat else "no chat template"
         facts["Text"] = f"a context of {counted(record.text.context, 'token')}, and {template}"
     return facts
+
+
+def outline(
+    record: DeviceRecord, cost: Cost, more_facts: Mapping[str, str] | None = None
+) -> Outline:
+    return Outline(
+        "Split between client and server" if more_facts else "On the device",
+        _facts(record, cost) | dict(more_facts or {}),
+        [
+            f"server, {x.backend}" if x.backend in ("ckks", "tfhe") else x.backend
+            for x in cost.layers
+        ],
+        record.links,
+        [
+            (own.seconds, layer.live_bytes, n)
+            for n, (own, layer) in enumerate(zip(cost.layers, record.layers, strict=True))
+        ],
+        "Values held, beside the weights",
+    )
 
 
 def describe(record: DeviceRecord, cost: Cost, more_facts: Mapping[str, str] | None = None) -> str:

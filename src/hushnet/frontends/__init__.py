@@ -6,38 +6,62 @@ from collections.abc import Mapping
 from typing import Any
 
 from hushnet.arrays import Array
-from hushnet.errors import ModelError
-from hushnet.frontends.calibration import read_calibration, read_public
+from hushnet.errors import InputError, ModelError
+from hushnet.frontends.calibration import Samples, read_calibration, read_public
 from hushnet.frontends.check import check_against_original
 from hushnet.frontends.original import Original
 from hushnet.ir.graph import Graph
+from hushnet.runtime.files import as_path
 from hushnet.runtime.inputs import to_dtype
+from hushnet.tabular.frames import Frame, as_frame
+from hushnet.tabular.records import Table
 
 
 def import_model(
     model: Any, calibration: Any, public: Mapping[str, Any] | None, *, in_the_clear: bool = False
-) -> tuple[Graph, list[Array]]:
-    """The graph, and the calibration samples as its inputs."""
+) -> tuple[Graph, list[Array], Table | None]:
+    """The graph, the calibration samples as its inputs, and the columns of a tabular model."""
     # These are slow to import, and a server or a client never needs them.
     import onnx
 
-    from hushnet.frontends.onnx.importer import import_graph
-    from hushnet.frontends.onnx.model import from_onnx
+    from hushnet.frontends.estimators import from_estimator, is_estimator
+    from hushnet.frontends.onnx.model import from_onnx, read_model
+    from hushnet.frontends.onnx.tables import from_onnx_table, is_tabular
 
+    torch, is_table = sys.modules.get("torch"), isinstance(calibration, Frame)
+    if isinstance(model, str | os.PathLike):
+        model = read_model(as_path(model))
+    if is_estimator(model) or (
+        isinstance(model, onnx.ModelProto) and (is_table or is_tabular(model))
+    ):
+        if public:
+            raise InputError("A model that takes a table has no public inputs. Leave out public.")
+        if isinstance(calibration, tuple) and len(calibration) != 1:
+            raise InputError("The calibration data must be one table. Leave out the labels.")
+        data = calibration[0] if isinstance(calibration, tuple) else calibration
+        reader = from_estimator if is_estimator(model) else from_onnx_table
+        imported = reader(model, as_frame(data, "The calibration data"), in_the_clear=in_the_clear)
+        return imported.graph, [imported.rows], imported.table
     samples, fixed = read_calibration(calibration), read_public(public)
-    torch = sys.modules.get("torch")
-    original: Original
     if torch and isinstance(model, torch.nn.Module):
         from hushnet.frontends.pytorch import from_pytorch
 
         original = from_pytorch(model, samples, fixed)
-    elif isinstance(model, onnx.ModelProto | str | os.PathLike):
+    elif isinstance(model, onnx.ModelProto):
         original = from_onnx(model, samples, fixed)
     else:
         raise ModelError(
-            f"A {type(model).__name__} is not a model that hushnet reads. Pass a "
-            "torch.nn.Module, an onnx.ModelProto, or the path of an ONNX file."
+            f"A {type(model).__name__} is not a model that hushnet reads. Pass a torch.nn.Module, "
+            "a fitted estimator, an onnx.ModelProto, or the path of an ONNX file."
         )
+    return *_imported(original, samples, in_the_clear), None
+
+
+def _imported(
+    original: Original, samples: Samples, in_the_clear: bool
+) -> tuple[Graph, list[Array]]:
+    from hushnet.frontends.onnx.importer import import_graph
+
     graph = import_graph(original, in_the_clear=in_the_clear)
     inputs = zip(samples.arrays, graph.inputs, strict=True)
     arrays = [to_dtype(array, node.dtype, "The calibration data") for array, node in inputs]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from hushnet.arrays import Array, Shape
+from hushnet.ir.problems import Origin
 
 if TYPE_CHECKING:
     import onnx_ir
@@ -34,3 +35,5 @@ class Original:
     """Runs the user's own model on some samples. Each output starts with the axis of samples."""
     exported_batch: int = 1
     """The batch size that is written into the model, if one is."""
+    origin: Origin | None = None
+    """The one layer that it all is, if it was converted from one."""

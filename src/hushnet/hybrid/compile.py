@@ -27,6 +27,7 @@ from hushnet.passes.simplify import simplify
 from hushnet.records import ClientRecord, ProgramRecord
 from hushnet.runtime import container
 from hushnet.runtime.progress import ignore
+from hushnet.tabular.records import Table
 from hushnet.targets import Hybrid
 from hushnet.text.records import TextRecord
 
@@ -57,6 +58,7 @@ def compile_hybrid(
     target: Hybrid,
     choices: Sequence[Choice],
     text: TextRecord | None = None,
+    table: Table | None = None,
 ) -> HybridProgram:
     """A language model has no samples, and so no regions with lookups."""
     local, target = with_tied_layers(graph, target)
@@ -84,7 +86,7 @@ def compile_hybrid(
             compiled.append(_compile_part(part, placement.graph, placement.linear, samples, target))
     ends, weights = zip(*compiled, strict=True)
     client = HybridClientRecord(
-        "", replace(device, regions=tuple(regions), text=text), ends, LINEAR
+        "", replace(device, regions=tuple(regions), text=text, table=table), ends, LINEAR
     )
     record = HybridRecord(client, weights, None)
     record = replace(
@@ -110,8 +112,7 @@ def _compile_part(
     if samples is None:
         raise ModelError(
             f"The region from {layer.origin} on needs lookups, which need calibration data. Name "
-            "only "
-            'dense layers in remote, or use "linear".'
+            'only dense layers in remote, or use "linear".'
         )
     inputs = evaluate(Graph(graph.inputs, part.inputs), samples)
     on_tfhe = replace(target.encrypted, scheme="tfhe")
@@ -122,9 +123,9 @@ def _compile_part(
 def _simulated_error(
     record: HybridRecord, graph: Graph, samples: Sequence[Array], target: Hybrid
 ) -> float | None:
-    machine = Machine(record.client.device, "The program")
-    if not machine.can_run_here:
+    if not record.client.device.can_run_here:
         return None
+    machine = Machine(record.client.device, "The program")
     link = HybridProgram(record)._simulated(np.random.default_rng(0))
     error = error_of(machine.run_arrays(samples, 1, link), evaluate(graph, samples))
     if (
@@ -134,8 +135,7 @@ def _simulated_error(
     ):
         warn(
             f"The simulated error is {error:.3g}, over max_error={target.encrypted.max_error:g}. "
-            "Each "
-            "remote region is precise by itself, but later layers, such as quantizers, magnify its "
-            "noise."
+            "Each remote region is precise by itself, but later layers, such as quantizers, "
+            "magnify its noise."
         )
     return error

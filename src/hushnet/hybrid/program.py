@@ -15,19 +15,22 @@ from hushnet.costs import Cost
 from hushnet.device.executor import Link
 from hushnet.device.machine import Machine
 from hushnet.device.program import regions_of
+from hushnet.device.report import describe, outline
 from hushnet.encrypted_program import EncryptedProgram
 from hushnet.errors import counted
 from hushnet.hybrid.client import HybridClient, in_rounds
 from hushnet.hybrid.records import HybridRecord, LinearReply
-from hushnet.hybrid.report import cost_of, describe
+from hushnet.hybrid.report import cost_of, facts_of
 from hushnet.hybrid.server import RegionServer, Request
 from hushnet.program import Program, Region
 from hushnet.records import ProgramRecord, ReplyRecord
+from hushnet.report.outline import Outline
 from hushnet.runtime import container
 from hushnet.runtime.files import PathLike
 from hushnet.runtime.inputs import check_seed
 from hushnet.runtime.resources import thread_count
 from hushnet.server import Means
+from hushnet.tabular.signature import Signature
 from hushnet.text.generation import Feed
 from hushnet.text.tokens import Tokens
 
@@ -52,11 +55,14 @@ class HybridProgram(Program):
         return regions_of(self._record.client.device)
 
     @property
-    def _ports(self) -> tuple[list[str], int]:
-        return self._record.client.ports
+    def _signature(self) -> Signature:
+        return self._record.client.signature
+
+    def _outline(self) -> Outline:
+        return outline(self._record.client.device, self.cost, facts_of(self._record, self.cost))
 
     def report(self) -> str:
-        return describe(self._record, self.cost)
+        return describe(self._record.client.device, self.cost, facts_of(self._record, self.cost))
 
     def client(self) -> HybridClient:
         return HybridClient(self._record.client)

@@ -11,6 +11,7 @@ from hushnet.clear_ends import check_client
 from hushnet.device.records import DeviceRecord, RegionRecord, check_record
 from hushnet.encrypted_program import EncryptedProgram
 from hushnet.records import ClientRecord, Keyed, KeysRecord, ProgramRecord
+from hushnet.tabular.signature import Signature
 
 _MOST_KEY_BYTES = 2**28
 
@@ -24,8 +25,8 @@ class HybridClientRecord:
     parameters: Parameters
 
     @property
-    def ports(self) -> tuple[list[str], int]:
-        return [port.name for port in self.device.inputs], len(self.device.outputs)
+    def signature(self) -> Signature:
+        return self.device.signature
 
     @property
     def remote_regions(self) -> list[RegionRecord]:

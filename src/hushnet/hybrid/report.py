@@ -73,7 +73,7 @@ def cost_of(record: HybridRecord) -> Cost:
     )
 
 
-def describe(record: HybridRecord, cost: Cost) -> str:
+def facts_of(record: HybridRecord, cost: Cost) -> dict[str, str]:
     client, linear = record.client, _linear_traffic(record)
     programs = [part for part in record.parts if isinstance(part, ProgramRecord)]
     trips, each = (
@@ -100,4 +100,4 @@ def describe(record: HybridRecord, cost: Cost) -> str:
     }
     if record.error is not None:
         facts = {"Error": f"{record.error:.2%}, simulated on calibration samples"} | facts
-    return device_report.describe(client.device, cost, facts)
+    return facts

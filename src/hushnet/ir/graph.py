@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from hushnet.arrays import Array, Shape
 from hushnet.ir.composites import Composite
+from hushnet.ir.forest import Forest
 from hushnet.ir.functions import PREDICATES
 from hushnet.ir.operators import Constant, Elementwise, Input, Primitive, Reshape, Take
 from hushnet.ir.problems import Origin, Unsupported
@@ -26,7 +27,7 @@ DTYPES = frozenset(
 )
 UNKNOWN = Origin("the model", "")
 
-Computation: TypeAlias = Primitive | Composite | Quantized
+Computation: TypeAlias = Primitive | Composite | Quantized | Forest
 Operator: TypeAlias = Input | Constant | Computation
 Operand: TypeAlias = "Node | float | Array"
 
@@ -217,6 +218,17 @@ class Graph:
         """The user's layers that have work here, in order."""
         origins = (node.origin for node in self.nodes if node.inputs)
         return [o for o in dict.fromkeys(origins) if o != UNKNOWN and o.op != "Input"]
+
+    def links(self, layers: Sequence[Origin]) -> tuple[tuple[int, int], ...]:
+        """Which of these layers feeds which later one, through any others."""
+        numbers, found = {layer: number for number, layer in enumerate(layers)}, set()
+        sources: dict[Node, set[int]] = {}
+        for node in self.nodes:
+            sources[node] = set().union(*(sources[x] for x in node.inputs))
+            if node.inputs and (own := numbers.get(node.origin)) is not None:
+                found |= {(source, own) for source in sources[node] if source < own}
+                sources[node] = {own}
+        return tuple(sorted(found))
 
 
 def clone(node: Node, inputs: Iterable[Node]) -> Node:

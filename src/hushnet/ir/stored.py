@@ -46,3 +46,8 @@ class StoredGraph:
             return verify(Graph((nodes[i] for i in self.inputs), (nodes[i] for i in self.outputs)))
         except (KeyError, Unsupported) as error:
             raise ValueError("a graph is malformed") from error
+
+
+def check_links(links: tuple[tuple[int, int], ...], layers: int) -> None:
+    if not all(0 <= source < user < layers for source, user in links):
+        raise ValueError("its list of layers is malformed")

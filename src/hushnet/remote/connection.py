@@ -25,6 +25,8 @@ from hushnet.runtime import container
 from hushnet.runtime.files import PathLike, as_path
 from hushnet.runtime.network import CLIENT_HEADER
 from hushnet.runtime.resources import available_memory, out_of_memory, thread_count
+from hushnet.tabular.predictor import Predictor
+from hushnet.tabular.signature import Signature
 from hushnet.text.generation import Feed, Writer, no_language_model
 from hushnet.text.tokens import Tokens
 
@@ -64,7 +66,7 @@ def _holder(given: Client | PathLike | None, description: Any) -> Client:
     return client
 
 
-class Remote(Writer):
+class Remote(Writer, Predictor):
     """It comes from `hushnet.connect`. `client` holds its secret key."""
 
     def __init__(self, transport: Transport, client: Client | PathLike | None) -> None:
@@ -77,7 +79,6 @@ class Remote(Writer):
         self._machine = (
             Machine(record.device, name) if isinstance(record, HybridClientRecord) else None
         )
-        self._ports: tuple[list[str], int] = record.ports
         transport.headers[CLIENT_HEADER] = self.client._derived(
             f"access {transport.url}"
         ).hexdigest()
@@ -85,6 +86,15 @@ class Remote(Writer):
 
     def __repr__(self) -> str:
         return f"<hushnet program {self.client._record.program_id[:8]} at {self._transport.url}>"
+
+    @property
+    def _signature(self) -> Signature:
+        return self.client._signature
+
+    def _scores(self, rows: Any, simulate: bool, options: dict[str, Any]) -> Outputs:
+        if simulate:
+            raise InputError("Simulating takes the program's weights. Use the program's own file.")
+        return self.run(rows, **options)
 
     def __enter__(self) -> Self:
         return self

@@ -10,10 +10,14 @@ from pathlib import Path
 import psutil
 
 from hushnet.errors import InputError, ResourceError, first_line
+from hushnet.runtime import units
 
 _MOST_THREADS = 1024
 _THREAD_ADDRESS_SPACE = 2**27
 """A stack and the allocator's arena: address space that a thread takes and hardly uses."""
+
+SURELY_FITS = 2**26
+"""Asking the system how much is free takes longer than a small model's run."""
 
 
 def thread_count(threads: int | None) -> int:
@@ -94,3 +98,12 @@ class out_of_memory:
                 f"Memory ran out while {self._activity} ({first_line(error)}). Use fewer samples, "
                 "smaller inputs or fewer bits."
             ) from error
+
+
+def require_memory(needed: int, what: str, fix: str) -> None:
+    """The system may grant more than it has, and end the process when that is used."""
+    if needed > SURELY_FITS and needed > (free := available_memory()):
+        raise ResourceError(
+            f"{what} needs {units.size(needed)} of memory, and {units.size(free)} is free. "
+            f"Use {fix}."
+        )

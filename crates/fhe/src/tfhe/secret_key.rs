@@ -53,7 +53,8 @@ impl SecretKey {
         gaussian(noise::large_key_variance(self.shape.dimension() as f64))
     }
 
-    /// Encrypts points of the torus under the large key.
+    /// Encrypts points of the torus under the large key. Each block is the start of one polynomial,
+    /// whose mask all its values share; the rest of that body is dropped.
     pub fn encrypt(
         &self,
         values: &[u64],
@@ -65,22 +66,23 @@ impl SecretKey {
         check_seed_count(seeds.len(), values.len())?;
         require_length("the output", bodies.len(), values.len())?;
         job.expect(values.len());
-        let key = LweSecretKey::from_container(&self.large[..]);
-        let (size, modulus) = (LweSize(self.shape.words()), CiphertextModulus::new_native());
+        let size = self.shape.polynomial_size;
+        let key = GlweSecretKey::from_container(&self.large[..], PolynomialSize(size));
         let pairs = draw_seeds(seeds.len(), entropy)?;
         let blocks =
             (&pairs[..], seeds, values.par_chunks(SEED_BLOCK), bodies.par_chunks_mut(SEED_BLOCK));
         blocks.into_par_iter().try_for_each(|(pair, seed, values, bodies)| {
-            with_generator!(G => {
-                let mut generator = encryption_generator::<G>(pair, seed);
-                encrypt_seeded_lwe_ciphertext_list_with_pre_seeded_generator(
-                    &key,
-                    &mut SeededLweCiphertextList::from_container(bodies, size, crate_seed(*seed).into(), modulus),
-                    &PlaintextList::from_container(values),
-                    self.large_key_noise(),
-                    &mut generator,
-                );
-            });
+            let mut message = Zeroizing::new(vec![0; size]);
+            message[..values.len()].copy_from_slice(values);
+            let mut whole = self.shape.empty_polynomial_ciphertext();
+            with_generator!(G => encrypt_glwe_ciphertext(
+                &key,
+                &mut whole,
+                &PlaintextList::from_container(&message[..]),
+                self.large_key_noise(),
+                &mut encryption_generator::<G>(pair, seed),
+            ));
+            bodies.copy_from_slice(&whole.get_body().as_ref()[..values.len()]);
             job.advance(values.len())
         })
     }

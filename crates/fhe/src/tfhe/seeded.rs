@@ -104,23 +104,45 @@ pub(super) fn check_seed_count(seeds: usize, values: usize) -> Result<()> {
     require(seeds == values.div_ceil(SEED_BLOCK), "the seeds don't match the number of values")
 }
 
-/// Grows seeded ciphertexts into whole ones.
+impl Shape {
+    pub(super) fn empty_polynomial_ciphertext(&self) -> GlweCiphertextOwned<u64> {
+        let (columns, size) = (GlweSize(self.glwe_size()), PolynomialSize(self.polynomial_size));
+        GlweCiphertext::new(0, columns, size, CiphertextModulus::new_native())
+    }
+}
+
+/// Grows the picked ones of some seeded values into whole ciphertexts.
 pub fn expand(
     shape: &Shape,
     seeds: &[Seed],
     bodies: &[u64],
-    out: &mut [u64],
+    picks: &[usize],
+    mut out: &mut [u64],
     job: &Job,
 ) -> Result<()> {
     check_seed_count(seeds.len(), bodies.len())?;
-    require_length("the output", out.len(), bodies.len() * shape.words())?;
-    job.expect(bodies.len());
-    let (size, modulus) = (LweSize(shape.words()), CiphertextModulus::new_native());
-    let blocks = (seeds, bodies.par_chunks(SEED_BLOCK), out.par_chunks_mut(SEED_BLOCK * size.0));
-    blocks.into_par_iter().try_for_each(|(&seed, bodies, out)| {
-        let seeded = SeededLweCiphertextList::from_container(bodies, size, crate_seed(seed).into(), modulus);
-        let mut whole = LweCiphertextList::from_container(out, size, modulus);
-        with_generator!(G => decompress_seeded_lwe_ciphertext_list::<_, _, _, G>(&mut whole, &seeded));
-        job.advance(bodies.len())
+    require(picks.iter().all(|&pick| pick < bodies.len()), "there is no such value")?;
+    require_length("the output", out.len(), picks.len() * shape.words())?;
+    job.expect(picks.len());
+    let mut blocks = Vec::new();
+    for some in picks.chunk_by(|a, b| a / SEED_BLOCK == b / SEED_BLOCK) {
+        let own;
+        (own, out) = out.split_at_mut(some.len() * shape.words());
+        blocks.push((some, own));
+    }
+    blocks.into_par_iter().try_for_each(|(picks, out)| {
+        let (mut whole, modulus) =
+            (shape.empty_polynomial_ciphertext(), CiphertextModulus::new_native());
+        let mut body = vec![0; shape.polynomial_size];
+        picks.iter().for_each(|&pick| body[pick % SEED_BLOCK] = bodies[pick]);
+        let seed = crate_seed(seeds[picks[0] / SEED_BLOCK]).into();
+        let seeded = SeededGlweCiphertext::from_container(body, whole.glwe_size(), seed, modulus);
+        with_generator!(G => decompress_seeded_glwe_ciphertext::<_, _, _, G>(&mut whole, &seeded));
+        for (pick, out) in picks.iter().zip(out.chunks_exact_mut(shape.words())) {
+            let (mut out, degree) =
+                (LweCiphertext::from_container(out, modulus), pick % SEED_BLOCK);
+            extract_lwe_sample_from_glwe_ciphertext(&whole, &mut out, MonomialDegree(degree));
+        }
+        job.advance(picks.len())
     })
 }

@@ -57,7 +57,8 @@ impl Fixture {
         let mut bodies = vec![0; values.len()];
         self.secret.encrypt(values, &mut seeds, &mut bodies, None, &Job::default()).unwrap();
         let mut whole = vec![0; values.len() * self.shape.words()];
-        expand(&self.shape, &seeds, &bodies, &mut whole, &Job::default()).unwrap();
+        let picks: Vec<_> = (0..values.len()).collect();
+        expand(&self.shape, &seeds, &bodies, &picks, &mut whole, &Job::default()).unwrap();
         whole
     }
 

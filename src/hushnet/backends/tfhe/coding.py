@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from hushnet.arrays import Array
-from hushnet.backends.tfhe.plan import Encoding
+from hushnet.backends.tfhe.plan import FLAGS, RANK_BYTES, SIGN_UNIT, Encoding, RankCode
 from hushnet.encrypted.layouts import clipped_grid, from_grid
+from hushnet.ir.forest import MISSING
 from hushnet.ir.graph import Node
 
 
@@ -14,10 +15,27 @@ def encode(encoding: Encoding, tensors: Sequence[Array]) -> tuple[list[Array], i
     """Turns, as [position, sample, channel], and how many values had to be clipped."""
     grids, clipped = [], 0
     for code, tensor in zip(encoding.inputs, tensors, strict=True):
+        if isinstance(code, RankCode):
+            grids.append(_flags(tensor))
+            continue
         grid, count = clipped_grid(tensor, code.layout, code.low, code.high)
         grids.append(encoding.on_grid(grid * code.scale))
         clipped += count
     return grids, clipped
+
+
+def rank_bytes(values: Array) -> Array:
+    """[..., byte], the highest first, of a number that is ordered as float32 values are."""
+    bits = (values.astype(np.float32) + np.float32(0)).view(np.uint32)  # No negative zero.
+    ranks = np.where(bits >> 31, ~bits, bits | np.uint32(1 << 31))
+    return ranks.astype(">u4")[..., None].view(np.uint8)
+
+
+def _flags(rows: Array) -> Array:
+    is_missing = rows == MISSING
+    flags = (rank_bytes(rows) * ~is_missing[..., None])[..., None] > np.arange(FLAGS)
+    flags[..., RANK_BYTES - 1, -1] = is_missing
+    return np.ascontiguousarray(SIGN_UNIT * flags.reshape(len(rows), -1).T[..., None])
 
 
 def centred(turns: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from hushnet.backends.tfhe.engine import TorusEngine
 from hushnet.backends.tfhe.parameters import require_tfhe
+from hushnet.backends.tfhe.plan import LINEAR_BITS
 from hushnet.backends.tfhe.planner import Planner
 from hushnet.backends.tfhe.precision import choose_bits
 from hushnet.backends.tfhe.quantize import Quantizer
@@ -31,7 +32,9 @@ def compile_circuit(
         report(1 - 0.7 ** len(plans))
         return trial.error_of(TorusEngine(plan))
 
-    if target.bits is None:
+    if target.bits is None and not trial.circuit.lookups and (error := error_at(LINEAR_BITS)):
+        bits: float = LINEAR_BITS
+    elif target.bits is None:
         bits, error = choose_bits(error_at, SAFETY * target.max_error) or (FEWEST_BITS, None)
     else:
         bits, error = target.bits, error_at(target.bits)

@@ -18,7 +18,7 @@ def _live_sizes(plan: Plan, schedule: Schedule) -> Array:
     """The ciphertexts that each task computes."""
     sizes = []
     for live, tiling in zip(
-        plan.live_positions(), schedule.tilings[schedule.input_count :], strict=True
+        plan.live_positions, schedule.tilings[schedule.input_count :], strict=True
     ):
         rows = np.bincount(
             np.arange(tiling.positions) // tiling.rows, np.tile(live, schedule.samples)
@@ -38,18 +38,18 @@ def task_seconds(plan: Plan, schedule: Schedule, rates: Rates) -> tuple[Array, A
         for step in plan.steps
     ]
     each = [
-        exact.bootstraps(plan.encoding.grid_bits, s.bits) if isinstance(s, Lookup) else 0
+        exact.bootstraps(plan.rounding_grid(s), s.bits) if isinstance(s, Lookup) else 0
         for s in plan.steps
     ]
     sizes, inputs = _live_sizes(plan, schedule), schedule.tilings[: schedule.input_count]
-    expanded = schedule.input_reads * (
-        max(t.rows * t.columns for t in inputs) + _core.SEED_BLOCK / 2
-    )
+    # A task expands whole chunks of an input, unless its weights pick only a few values.
+    products = sizes * np.array(weights)[schedule.step_of]
+    expanded = np.minimum(schedule.input_reads * max(t.rows * t.columns for t in inputs), products)
     linear = (
-        sizes * (np.array(weights)[schedule.step_of] * rates.weight + rates.pack)
+        products * rates.weight
+        + sizes * rates.pack
         + schedule.reads @ sizes * rates.unpack
-        + np.minimum(expanded, schedule.input_reads * max(t.positions * t.channels for t in inputs))
-        * rates.expand
+        + expanded * rates.expand
         + (np.diff(schedule.reads.indptr) + 2 * schedule.input_reads + 1) * _CALL_SECONDS
     )
     reading = -(-sizes // BATCH) * prepared_key_bytes(plan) * rates.key_byte
@@ -65,9 +65,7 @@ def working_bytes(plan: Plan, schedule: Schedule, threads: int) -> int:
     """What one task needs while it runs, beside the keys and the stored chunks."""
     p, size = plan.parameters, int(schedule.sizes.max())
     inputs = schedule.tilings[: schedule.input_count]
-    expanded = max(
-        min(t.rows * t.columns + _core.SEED_BLOCK, 2 * t.positions * t.channels) for t in inputs
-    )
+    expanded = max(t.rows * t.columns + 2 * threads for t in inputs)
     source = max(8 * expanded, (8 + p.stored_word_bytes) * size)
     copies = 1 if plan.encoding.grid_bits is None else 2
     accumulators = min(BATCH * threads, size) * (p.dimension + p.polynomial_size) * 8
@@ -83,7 +81,7 @@ def working_bytes(plan: Plan, schedule: Schedule, threads: int) -> int:
 
 def prepared_key_bytes(plan: Plan) -> int:
     p = plan.parameters
-    rotation = 8 * p.rotation_words * (p.glwe_dimension + 1) + p.lwe_dimension * _ALLOCATOR_BYTES
+    rotation = p.expanded_rotation_bytes + p.lwe_dimension * _ALLOCATOR_BYTES
     keyswitch = 4 * p.dimension * p.keyswitch_levels * (p.lwe_dimension + 16)
     return rotation + keyswitch if plan.lookups else 0
 
@@ -91,6 +89,6 @@ def prepared_key_bytes(plan: Plan) -> int:
 def preparing_bytes(plan: Plan, threads: int) -> int:
     """The piece of the keys that each thread expands."""
     p = plan.parameters
-    rotation = 8 * p.rotation_words * (p.glwe_dimension + 1) // p.lwe_dimension
+    rotation = p.expanded_rotation_bytes // p.lwe_dimension
     keyswitch = 4 * _core.SEED_BLOCK * p.keyswitch_levels * p.lwe_dimension
     return threads * max(rotation, keyswitch) * bool(plan.lookups)

@@ -10,12 +10,13 @@ import numpy as np
 from hushnet.arrays import Array, Form
 from hushnet.backends.tfhe import coding, cost, keys
 from hushnet.backends.tfhe.evaluator import Evaluator
-from hushnet.backends.tfhe.plan import Encoding, Plan
+from hushnet.backends.tfhe.plan import Encoding, Plan, Sign
 from hushnet.backends.tfhe.schedule import Schedule
 from hushnet.backends.tfhe.simulate import Simulator
 from hushnet.backends.tfhe.speed import Rates
 from hushnet.backends.tfhe.validate import check_encoding, check_noise, check_structure
 from hushnet.encrypted.scheme import Ends, Engine, Secret
+from hushnet.errors import counted
 from hushnet.ir.graph import Node
 from hushnet.runtime.progress import Report
 
@@ -83,8 +84,14 @@ class TorusEngine(Engine):
         mode, chance = "noise counts as quantization error", self.plan.failure_probability
         if chance is not None:
             mode = f"exact but for a chance of 2^{math.log2(chance):.4g} per lookup"
+        precision = f"{self.precision}; {mode}"
+        if signs := [step for step in self.plan.lookups if isinstance(step, Sign)]:
+            precision = (
+                f"{counted(signs[0].linear.size, 'comparison')}, each exact but for a chance of "
+                f"2^{math.log2(signs[0].failure_probability):.4g}"
+            )
         return {
-            "Precision": f"{self.precision}; {mode}",
+            "Precision": precision,
             "Security": f"128 bits; TFHE with {self.plan.parameters}",
         }
 

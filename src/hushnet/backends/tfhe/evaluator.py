@@ -21,7 +21,7 @@ from hushnet.runtime.progress import Report, part
 class Evaluator:
     def __init__(self, plan: Plan, keys: SeededKeys | None, threads: int) -> None:
         self.plan, self.words = plan, plan.parameters.words
-        self.live = plan.live_positions()
+        self.live = plan.live_positions
         self.key = _core.EvaluationKey(plan.parameters.shape, keys.parts, threads) if keys else None
 
     def compute(self, task: int, sources: Sources, threads: int, report: Report) -> Array:
@@ -37,7 +37,7 @@ class Evaluator:
         bias = step.linear.bias[positions % len(step.linear.bias), None, own]
         x[..., -1] += to_words(bias)
         if isinstance(step, Lookup) and self.key and len(x):
-            grid_bits = self.plan.encoding.grid_bits
+            grid_bits = self.plan.rounding_grid(step)
             count = exact.bootstraps(grid_bits, step.bits)
             sample, position = divmod(rows.start, len(live))
             earlier = (sources.first_sample + sample) * int(live.sum()) + int(live[:position].sum())
@@ -68,12 +68,10 @@ class Evaluator:
         )
         for chosen in groups(links[:, 1] // tiling.rows):
             out, source, block = links[chosen].T
-            rows, (used, block) = (
-                range(source.min(), source.max() + 1),
-                np.unique(block, return_inverse=True),
-            )
-            local = np.stack([out, source - rows.start, block], 1).astype(np.int32)
-            first = rows.start // tiling.rows * tiling.across
+            rows, source = np.unique(source, return_inverse=True)
+            used, block = np.unique(block, return_inverse=True)
+            local = np.stack([out, source, block], 1).astype(np.int32)
+            first = int(rows[0]) // tiling.rows * tiling.across
             for index in range(first, first + tiling.across):
                 columns = tiling.chunk(index)[1]
                 blocks = term.blocks[used, own, columns.start : columns.stop].astype(
@@ -88,22 +86,19 @@ class Evaluator:
                         threads,
                     )
 
-    def _read(self, value: int, index: int, rows: range, sources: Sources, threads: int) -> Array:
+    def _read(self, value: int, index: int, rows: Array, sources: Sources, threads: int) -> Array:
         """Some positions of one chunk of a value."""
         schedule, plan = sources.schedule, self.plan
         positions, channels = schedule.tilings[value].chunk(index)
         if value < schedule.input_count:
             layout = plan.encoding.inputs[value].layout
-            start = (
-                sources.first_sample * layout.size + rows.start * layout.shape[1] + channels.start
-            )
-            words = sources.inputs[value].expand(
-                plan.parameters, start, start + len(rows) * len(channels), threads
-            )
+            starts = sources.first_sample * layout.size + rows * layout.shape[1]
+            picks = np.add.outer(starts, channels).ravel()
+            words = sources.inputs[value].expand(plan.parameters, picks, threads)
         else:
             stored = sources.fetch(int(schedule.starts[value - schedule.input_count]) + index)
             stored = stored.reshape(len(positions), len(channels), self.words, -1)
-            words = unpack(stored[rows.start - positions.start : rows.stop - positions.start])
+            words = unpack(stored[rows - positions.start])
         return np.reshape(words, (len(rows), 1, len(channels), self.words))
 
 

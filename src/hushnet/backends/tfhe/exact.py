@@ -53,6 +53,11 @@ def miss_probability(margin: float, variance: Array | float) -> Array:
     return np.asarray(special.erfc(margin / np.sqrt(2 * variance)))
 
 
+def allowed_variance(margin: float, probability: float) -> float:
+    """The inverse of `miss_probability`."""
+    return float((margin / special.erfcinv(probability)) ** 2 / 2)
+
+
 def failure_probability(
     grid_bits: int,
     table_bits: int,

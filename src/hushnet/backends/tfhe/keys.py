@@ -48,14 +48,11 @@ class SeededTensor:
     def parts(self) -> tuple[Array, Array]:
         return self.seeds, self.bodies
 
-    def expand(self, parameters: Parameters, start: int, stop: int, threads: int) -> Array:
-        """[element, word]: whole ciphertexts of a stretch of the flattened bodies."""
-        size = _core.SEED_BLOCK
-        first, last = start // size, -(-stop // size)
-        bodies = self.bodies.ravel()[first * size : stop]
-        whole = np.empty((len(bodies), parameters.words), np.uint64)
-        parameters.shape.expand(self.seeds[first:last], bodies, whole, threads)
-        return whole[start - first * size :]
+    def expand(self, parameters: Parameters, picks: Array, threads: int) -> Array:
+        """[pick, word]: whole ciphertexts of some of the flattened bodies."""
+        whole = np.empty((len(picks), parameters.words), np.uint64)
+        parameters.shape.expand(self.seeds, self.bodies, picks.astype(np.uintp), whole, threads)
+        return whole
 
 
 def key_forms(p: Parameters) -> list[Form]:

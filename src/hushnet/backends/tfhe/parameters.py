@@ -59,6 +59,10 @@ class Parameters:
         return _core.large_key_variance(self.dimension)
 
     @property
+    def expanded_rotation_bytes(self) -> int:
+        return 8 * self.rotation_words * (self.glwe_dimension + 1)
+
+    @property
     def rotation_variance(self) -> float:
         return _core.rotation_variance(
             self.lwe_dimension,

@@ -1,12 +1,19 @@
 """A circuit with integer weights, tables and parameters: what a file holds and a server runs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from hushnet.arrays import Array
 from hushnet.backends.tfhe.parameters import Parameters
 from hushnet.encrypted.linear import Linear
+
+LINEAR_BITS = 16
+"""Without lookups, precision costs next to nothing."""
+RANK_BYTES, FLAGS = 4, 256
+SIGN_UNIT = 1 / 32
+"""In turns: what a flag is worth, and a comparison that holds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +24,18 @@ class InputCode:
     low: Array
     high: Array
     scale: Array
+
+
+@dataclass(frozen=True, eq=False)
+class RankCode:
+    """Flags for each byte of each value's rank. The last byte's last says that it is missing."""
+
+    values: int
+
+    @property
+    def layout(self) -> Array:
+        """Only its shape matters."""
+        return np.broadcast_to(0, (self.values * RANK_BYTES * FLAGS, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +52,7 @@ class Encoding:
     """All that a client needs to know of a plan."""
 
     parameters: Parameters
-    inputs: tuple[InputCode, ...]
+    inputs: tuple[InputCode | RankCode, ...]
     outputs: tuple[OutputCode, ...]
     reply_word_bytes: int
     grid_bits: int | None
@@ -66,9 +85,16 @@ class Lookup(Step):
 
 
 @dataclass(frozen=True, eq=False)
+class Sign(Lookup):
+    """Its tables have one entry, and its sums are never within half a `SIGN_UNIT` of an edge."""
+
+    failure_probability: float
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
     encoding: Encoding
-    lookups: tuple[Lookup, ...]
+    lookups: tuple[Lookup | Sign, ...]
     outputs: tuple[Step, ...]
     bits: float
     failure_probability: float | None
@@ -86,6 +112,11 @@ class Plan:
         is_lookup = isinstance(step, Lookup)
         return self.parameters.stored_word_bytes if is_lookup else self.encoding.reply_word_bytes
 
+    def rounding_grid(self, step: Lookup) -> int | None:
+        """The bits of the grid that its sums must be rounded on, before they are looked up."""
+        return None if isinstance(step, Sign) else self.encoding.grid_bits
+
+    @cached_property
     def live_positions(self) -> list[Array]:
         """For each step, whether an output depends on each position. A stride may skip some."""
         first = len(self.encoding.inputs)

@@ -7,7 +7,7 @@ import numpy as np
 
 from hushnet.arrays import Array
 from hushnet.backends.tfhe import exact
-from hushnet.backends.tfhe.plan import Lookup, Plan, Step
+from hushnet.backends.tfhe.plan import Lookup, Plan, Sign, Step
 from hushnet.ir.reference import sample_groups
 
 
@@ -44,8 +44,8 @@ class Simulator:
         encoding = self.plan.encoding
         if not isinstance(step, Lookup):
             return self._noisy(x, encoding.parameters.packing_variance(encoding.reply_word_bytes))
-        if encoding.grid_bits is not None and self.random is not None:
-            x = exact.to_cell_centre(self, x.copy(), encoding.grid_bits, step.bits)
+        if (grid_bits := self.plan.rounding_grid(step)) is not None and self.random is not None:
+            x = exact.to_cell_centre(self, x.copy(), grid_bits, step.bits)
         return self.plus(self.look_up(x, step.tables), step.centres)
 
     def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[Step, Array, Array]]:
@@ -57,7 +57,8 @@ class Simulator:
             sums = step.linear.apply(values, samples, self.dtype)
             # A table is flat enough just past its ends; an output has half a range to spare.
             room = 0.25 + (0.5 ** (plan.bits + 1) if isinstance(step, Lookup) else 0.25)
-            self.wrapped[step.layer] += int(np.count_nonzero(abs(sums - 0.25) > room))
+            if not isinstance(step, Sign):
+                self.wrapped[step.layer] += int(np.count_nonzero(abs(sums - 0.25) > room))
             values = {
                 source: x for source, x in values.items() if last_uses.get(source, 0) > number
             }

@@ -49,12 +49,12 @@ class Rates:
 
     @classmethod
     def nominal(cls, p: Parameters) -> "Rates":
-        weight, expand, packing, unpacking = (p.words * 1e-9 * ns for ns in (0.35, 4, 8, 1))
+        weight, expand, packing, unpacking = (p.words * 1e-9 * ns for ns in (0.35, 2, 8, 1))
         return cls(float(bootstrap_seconds(p)), weight, expand, packing, unpacking, 0.1e-9)
 
     @classmethod
     def measured(cls, p: Parameters) -> "Rates":
-        return cls(*remembered(f"tfhe {p}", 6, lambda: astuple(_measure(p))))
+        return cls(*remembered(f"TFHE {p}", 6, lambda: astuple(_measure(p))))
 
 
 def _seconds(call: Callable[[], object]) -> float:
@@ -93,7 +93,7 @@ def _measure(p: Parameters) -> Rates:
     return Rates(
         bootstrap,
         _seconds(lambda: _core.accumulate_linear(blocks, links, x, out, 1)) / blocks.size,
-        _seconds(lambda: seeded.expand(p, 0, BATCH, 1)) / BATCH,
+        _seconds(lambda: seeded.expand(p, np.arange(BATCH), 1)) / BATCH,
         _seconds(lambda: pack(x, p.stored_word_bytes)) / BATCH,
         _seconds(lambda: unpack(packed)) / BATCH,
         _seconds(memory.sum) / memory.nbytes,

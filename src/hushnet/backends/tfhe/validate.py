@@ -10,10 +10,18 @@ import numpy as np
 from hushnet.backends.tfhe import exact
 from hushnet.backends.tfhe.noise import amplification
 from hushnet.backends.tfhe.parameters import Parameters, require_tfhe, rounding_variance
-from hushnet.backends.tfhe.plan import Encoding, Lookup, Plan
+from hushnet.backends.tfhe.plan import (
+    LINEAR_BITS,
+    SIGN_UNIT,
+    Encoding,
+    Lookup,
+    Plan,
+    RankCode,
+    Sign,
+)
 from hushnet.encrypted.checks import check_layout, check_linear, check_numbers, require
-from hushnet.ir.graph import Node
-from hushnet.targets import FEWEST_BITS, MOST_BITS
+from hushnet.ir.graph import MOST_ELEMENTS, Node
+from hushnet.targets import FEWEST_BITS
 
 LEAST_SECURE_DIMENSION = 450
 """The crate's security curve is not relied on below this."""
@@ -33,7 +41,11 @@ def check_encoding(encoding: Encoding, inputs: Sequence[Node], outputs: Sequence
     counts = (len(encoding.inputs), len(encoding.outputs))
     require(counts == (len(inputs), len(outputs)) and all(counts), "its parts don't fit together")
     for given, node in zip(encoding.inputs, inputs, strict=True):
-        check_layout(given.layout, node, given.low, given.high, given.scale)
+        if isinstance(given, RankCode):
+            sound = (node.shape, node.dtype) == ((given.values,), "float32")
+            require(sound and given.layout.size <= MOST_ELEMENTS, "a layout is malformed")
+        else:
+            check_layout(given.layout, node, given.low, given.high, given.scale)
     for result, node in zip(encoding.outputs, outputs, strict=True):
         check_layout(result.layout, node, result.low, result.span)
     sound = 1 <= encoding.reply_word_bytes <= 8 and encoding.grid_bits in (None, *range(1, 53))
@@ -42,7 +54,7 @@ def check_encoding(encoding: Encoding, inputs: Sequence[Node], outputs: Sequence
 
 def check_structure(plan: Plan, layer_count: int) -> None:
     encoding, shapes = plan.encoding, [code.layout.shape for code in plan.encoding.inputs]
-    require(FEWEST_BITS <= plan.bits <= MOST_BITS, "its precision is out of range")
+    require(FEWEST_BITS <= plan.bits <= LINEAR_BITS, "its precision is out of range")
     chance = 0.5 if plan.failure_probability is None else plan.failure_probability
     require(0 < chance < 1, "its failure probability is out of range")
     is_exact = encoding.grid_bits is not None
@@ -84,6 +96,12 @@ def check_noise(plan: Plan) -> None:
         typical, worst = (
             gain @ variances for gain in amplification(step.linear, len(encoding.inputs))
         )
+        if isinstance(step, Sign):
+            failure = exact.miss_probability(SIGN_UNIT / 2, worst + parameters.switch_variance)
+            require(
+                failure <= step.failure_probability < 1, "its noise exceeds its failure probability"
+            )
+            continue
         if encoding.grid_bits is None or plan.failure_probability is None:
             added = parameters.switch_variance if isinstance(step, Lookup) else of_reply
             require(

@@ -63,6 +63,7 @@ class _Walk:
     def __init__(self, opset: int, original: Original, in_the_clear: bool) -> None:
         from_pytorch = original.model.producer_name == "pytorch"
         self.context = opset, original.exported_batch, from_pytorch, in_the_clear
+        self.origin = original.origin
         self.known: dict[onnx_ir.Value, Known] = {}
         self.problems = Problems("on the device") if in_the_clear else Problems()
 
@@ -75,7 +76,7 @@ class _Walk:
 
     def through(self, graph: onnx_ir.Graph) -> list[Known]:
         for number, node in _live_nodes(graph):
-            origin = origin_of(node, number)
+            origin = self.origin or origin_of(node, number)
             try:
                 results = self.branch(node) if node.op_type == "If" else self.apply(node)
                 for result in results.values():

@@ -1,5 +1,6 @@
 """ONNX models: loading them, fitting calibration data to their inputs, and running them."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,14 +13,12 @@ from hushnet.errors import InputError, ModelError, first_line
 from hushnet.frontends.calibration import Samples, require_known
 from hushnet.frontends.onnx.execute import session
 from hushnet.frontends.original import Original, SecretInput
-from hushnet.runtime.files import PathLike, as_path, reporting
+from hushnet.runtime.files import reporting
 from hushnet.runtime.inputs import to_dtype
+from hushnet.tabular.signature import Value
 
 
-def from_onnx(
-    source: onnx.ModelProto | PathLike, samples: Samples, public: Mapping[str, Array]
-) -> Original:
-    proto = source if isinstance(source, onnx.ModelProto) else _read(as_path(source))
+def from_onnx(proto: onnx.ModelProto, samples: Samples, public: Mapping[str, Array]) -> Original:
     model = deserialize(proto)
     values = {str(value.name): value for value in model.graph.inputs}
     require_known(public, list(values))
@@ -29,8 +28,8 @@ def from_onnx(
         _fit(values[name], array, samples.whole_calls)
         for name, array in zip(secret, samples.arrays, strict=True)
     ]
-    fixed = {n: to_dtype(x, _dtype(values[n]), f"Public input {n!r}") for n, x in public.items()}
-    declared = [_dimensions(values[spec.onnx_name]) for spec in inputs if spec.batched]
+    fixed = {n: to_dtype(x, dtype_of(values[n]), f"Public input {n!r}") for n, x in public.items()}
+    declared = [dimensions_of(values[spec.onnx_name]) for spec in inputs if spec.batched]
     batch = max((shape[0] or 1 for shape in declared if shape), default=1)
     is_dynamic = len(declared) == len(inputs) and not any(shape and shape[0] for shape in declared)
 
@@ -50,17 +49,20 @@ def from_onnx(
     return Original(model, inputs, fixed, run, batch)
 
 
-def input_names(path: Path, public: Mapping[str, Array]) -> list[str]:
-    """Of the secret inputs of an ONNX file."""
-    graph = _read(path, with_external_data=False).graph
-    require_known(public, [value.name for value in graph.input])
-    fixed = {*public, *(tensor.name for tensor in graph.initializer)}
-    if not graph.output:
-        raise ModelError(f"{path} is empty: it has no outputs. Export the model again.")
-    return [value.name for value in graph.input if value.name not in fixed]
+def declared_inputs(proto: onnx.ModelProto, public: Mapping[str, Array]) -> list[Value]:
+    """The secret ones, without a first axis that may count samples. An open length is 0."""
+    graph = deserialize(proto).graph
+    require_known(public, [str(value.name) for value in graph.inputs])
+    found = []
+    for value in graph.inputs:
+        if value.name not in {*public, *graph.initializers}:
+            shape = [n or 0 for n in dimensions_of(value) or ()]
+            own = tuple(shape[1:] if len(shape) > 1 and shape[0] < 2 else shape)
+            found.append(Value(str(value.name), own, dtype_of(value)))
+    return found
 
 
-def _read(path: Path, *, with_external_data: bool = True) -> onnx.ModelProto:
+def read_model(path: Path) -> onnx.ModelProto:
     with reporting("read", path), path.open("rb") as file:
         if file.read(2) in (b"PK", b"\x80\x02", b"\x80\x04"):
             raise ModelError(
@@ -68,7 +70,7 @@ def _read(path: Path, *, with_external_data: bool = True) -> onnx.ModelProto:
                 "Export it with torch.onnx.export, or pass the module to hushnet.compile."
             )
     try:
-        return onnx.load(path, format="protobuf", load_external_data=with_external_data)
+        return onnx.load(path, format="protobuf")
     except Exception as error:  # The parser has exception types of its own.
         raise ModelError(
             f"{path} can't be read as an ONNX model: {first_line(error)}. Check that it is whole, "
@@ -79,6 +81,11 @@ def _read(path: Path, *, with_external_data: bool = True) -> onnx.ModelProto:
 def deserialize(proto: onnx.ModelProto) -> onnx_ir.Model:
     if not proto.graph.output:
         raise ModelError("The ONNX model is empty: it has no outputs. Export it again.")
+    if any(node.op_type == "ZipMap" for node in proto.graph.node):
+        proto = copy.deepcopy(proto)
+        for value in (*proto.graph.output, *proto.graph.value_info):
+            if value.type.HasField("sequence_type"):  # `onnx_ir` has no type for maps.
+                value.ClearField("type")
     try:
         return onnx_ir.from_proto(proto)
     except Exception as error:
@@ -87,7 +94,7 @@ def deserialize(proto: onnx.ModelProto) -> onnx_ir.Model:
         ) from error
 
 
-def _dtype(value: onnx_ir.Value) -> str:
+def dtype_of(value: onnx_ir.Value) -> str:
     if not isinstance(value.type, onnx_ir.TensorType) or not value.type.dtype:
         raise ModelError(
             f"Input {value.name!r} is not a tensor. Export a model that takes tensors."
@@ -95,15 +102,15 @@ def _dtype(value: onnx_ir.Value) -> str:
     return value.type.dtype.numpy().name
 
 
-def _dimensions(value: onnx_ir.Value) -> list[int | None] | None:
+def dimensions_of(value: onnx_ir.Value) -> list[int | None] | None:
     if value.shape is None:
         return None
     return [n if isinstance(n, int) and n > 0 else None for n in value.shape]
 
 
 def _fit(value: onnx_ir.Value, array: Array, whole_calls: bool) -> SecretInput:
-    name, declared, shape = str(value.name), _dimensions(value), array.shape[1:]
-    dtype = _dtype(value)
+    name, declared, shape = str(value.name), dimensions_of(value), array.shape[1:]
+    dtype = dtype_of(value)
     if declared is None:
         return SecretInput(name, name, shape, dtype, not whole_calls)
 

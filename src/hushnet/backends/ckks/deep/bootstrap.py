@@ -70,7 +70,10 @@ def _coefficients(exponential: Exponential) -> Array:
 
 RAISED = Exponential(5, math.sqrt((SPARSE_WEIGHT + 1) / 12), 12.5)
 """Raising the modulus adds whole turns: a sum of one uniform value for each of the secret's."""
-DIRECT = Exponential(2, 0.25, 1.5)
+DIRECT = {
+    n: Exponential(n, 0.25, RAISED.reach * 2.0 ** (n - RAISED.squarings)) for n in range(2, 6)
+}
+"""For sums that are not bootstrapped, by the number of squarings."""
 
 
 def limbs_for(terms: int) -> int:

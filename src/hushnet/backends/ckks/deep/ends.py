@@ -83,7 +83,8 @@ class _PackedSecret(Secret):
             padding = (0, 0), (0, lanes_for(some.shape[2]) - some.shape[2])
             for ciphertext in range(spread.count):
                 rows = spread.fill(ciphertext, some[np.ix_(*spread.members(ciphertext))])
-                yield np.pad(rows, padding).ravel()
+                # Zeros would be a sample like no real one, whose sums may leave their range.
+                yield np.pad(rows, padding, mode="edge").ravel()
 
     def encrypt(self, grids: Sequence[Array], threads: int) -> tuple[PackedTensor, ...]:
         groups, limbs = self._ends.groups(grids[0].shape[1]), self._encoding.input_limbs

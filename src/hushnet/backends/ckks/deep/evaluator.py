@@ -24,7 +24,7 @@ def sum_scale(moduli: Moduli, step: PackedStep) -> float:
     """Of a turn, as the linear map leaves it."""
     if step.series and moduli.bootstraps:
         return SUM_SCALE
-    unit = DIRECT.radians if step.series and step.series.periodic else 1
+    unit = DIRECT[step.series.squarings].radians if step.series and step.series.periodic else 1
     return SCALE * moduli.primes[step.limbs - 1] * unit
 
 
@@ -44,7 +44,7 @@ def finish(
             return x.words
         if not step.series.periodic:
             return polynomial.evaluate(machine, x, coefficients, SCALE).words
-        x = DIRECT.apply(machine, x)
+        x = DIRECT[step.series.squarings].apply(machine, x)
     half = polynomial.evaluate(machine, x, coefficients / 2, SCALE)
     return machine.plus_conjugate(half.words, machine.moduli.low, half.limbs)
 

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 from hushnet.arrays import Array
+from hushnet.backends.ckks.deep.bootstrap import RAISED
 from hushnet.backends.ckks.deep.plan import Series
 
 EDGE = 0.425
@@ -18,8 +19,8 @@ _STIFFNESS = 0.03
 _JUMP = 0.05
 
 
-def _series(coefficients: Array, periodic: bool) -> Series:
-    return Series(np.stack([coefficients.real, coefficients.imag], -1, dtype="float32"), periodic)
+def _series(coefficients: Array, squarings: int) -> Series:
+    return Series(np.stack([coefficients.real, coefficients.imag], -1, dtype="float32"), squarings)
 
 
 def as_polynomial(table: Array) -> Series | None:
@@ -31,7 +32,7 @@ def as_polynomial(table: Array) -> Series | None:
             abs(basis @ (inverse @ some) - some).max() <= _EXACT * abs(some).max()
             for some in (table[:, :8], table)
         ):
-            return _series(inverse @ table, False)
+            return _series(inverse @ table, 0)
     return None
 
 
@@ -57,7 +58,7 @@ def _fitter(terms: int) -> Array:
 
 def as_periodic(table: Array, terms: int) -> Series:
     real, imaginary = _fitter(terms) @ table
-    return _series(real + 1j * imaginary, True)
+    return _series(real + 1j * imaginary, RAISED.squarings)
 
 
 def has_jumps(table: Array) -> bool:

@@ -18,10 +18,10 @@ STORED_LIMBS = 4
 RAISED_LIMBS = 3
 """What the transform back to slots uses up."""
 SPARSE_WEIGHT = 32
-SPARSE_MODULUS_BITS = {2**15: 84, 2**16: 121}
+SPARSE_MODULUS_BITS = {2**15: 84}
 """The most that a secret of that weight may see, from the parameter sets of ePrint 2022/024."""
 BOOTSTRAP_DEGREE = 2**15
-SHALLOW_LIMBS = {2**13: 5, 2**14: 10, 2**15: 16}
+SHALLOW_LIMBS = {2**13: 5, 2**14: 10, 2**15: 18}
 """The most primes that a circuit without bootstraps may use, in each ring."""
 _FIRST_PRIME_BITS, _PRIME_BITS = 25, 30
 _ALL_PRIMES = {2**13: 7, 2**14: 14, 2**15: 29}
@@ -51,12 +51,14 @@ class Moduli:
 
     def __post_init__(self) -> None:
         require_secure(self, self.degree, self.specials + self.primes)
-        fewest = STORED_LIMBS if self.bootstraps else 1
-        if (
-            not fewest
-            <= len(self.specials)
-            <= len(self.primes)
-            <= _MOST_DIGITS * len(self.specials)
+        fewest, specials = STORED_LIMBS if self.bootstraps else 1, len(self.specials)
+        sizes = [_FIRST_PRIME_BITS] + [_PRIME_BITS] * (len(self.primes) - 1 + specials)
+        if not (
+            fewest <= specials <= len(self.primes) <= _MOST_DIGITS * specials
+            and len(sizes) <= _ALL_PRIMES.get(self.degree, 0)
+            and all(
+                0.9 < q / 2**n < 1 for q, n in zip(self.primes + self.specials, sizes, strict=True)
+            )
         ):
             raise ValueError("its primes are out of range")
         sparse_bits = math.log2(self.specials[-1] * self.primes[0])

@@ -41,7 +41,12 @@ class Series:
 
     parts: Array
     """[power, channel, real or imaginary]."""
-    periodic: bool
+    squarings: int
+    """Of the exponential, or 0 if there is none."""
+
+    @property
+    def periodic(self) -> bool:
+        return self.squarings > 0
 
     @property
     def coefficients(self) -> Array:
@@ -50,7 +55,9 @@ class Series:
     @property
     def depth(self) -> int:
         """Without a bootstrap."""
-        return polynomial.depth(len(self.parts)) + bootstrap.DIRECT.depth * self.periodic
+        return polynomial.depth(len(self.parts)) + (
+            bootstrap.DIRECT[self.squarings].depth if self.periodic else 0
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,8 @@ from hushnet.encrypted.ranges import Range, Ranges
 from hushnet.ir.problems import Origin
 
 _LEAST_UNIT = 1e-30
+_LARGEST_VALUE = 2.0**22
+"""At its scale, it still fits the two primes of a reply."""
 
 
 def _units(own: Range) -> tuple[Array, Array]:
@@ -67,6 +69,32 @@ class Planner:
         values = self.circuit.lookups[number].tabulate(middle + turns * period)
         return np.asarray((values - centre) / unit)
 
+    def _shallow_series(self, periodic: Sequence[Series]) -> list[Series] | None:
+        """Unless some input within its range could make a value overflow.
+
+        Without a bootstrap nothing wraps around, and one value that is too large ruins its whole
+        ciphertext, with the other samples in it.
+        """
+        bounds, found = [np.ones(x.layout.shape[1]) for x in self.circuit.inputs], []
+        for number, linear in enumerate(self._linears):
+            reach = abs(linear.bias) + sum(
+                term.wiring.uses() @ (abs(term.blocks) @ bounds[term.source])
+                for term in linear.terms
+            )
+            if (most := reach.max()) > _LARGEST_VALUE and periodic:
+                return None
+            if number >= len(periodic):
+                continue
+            if series := self._plain[number]:
+                bounds.append(np.polyval(abs(series.coefficients[::-1]), reach.max(0)))
+            elif enough := [n for n, own in bootstrap.DIRECT.items() if most <= own.reach]:
+                series = replace(periodic[number], squarings=enough[0])
+                bounds.append(abs(series.coefficients).sum(0))
+            else:
+                return None
+            found.append(series)
+        return found
+
     def _shallow_limbs(self, depths: Sequence[int]) -> list[int]:
         """For each step, as few as its readers allow."""
         outputs = len(self.circuit.outputs)
@@ -80,9 +108,9 @@ class Planner:
     def plan(self, terms: int) -> PackedPlan:
         circuit, count = self.circuit, len(self.circuit.lookups)
         periodic = [fit.as_periodic(table, terms) for table in self.tables]
-        series = [plain or other for plain, other in zip(self._plain, periodic, strict=True)]
-        limbs = self._shallow_limbs([own.depth for own in series])
-        if not (ring := moduli.without_bootstraps(max(limbs))):
+        series = self._shallow_series(periodic)
+        limbs = self._shallow_limbs([own.depth for own in series or periodic])
+        if series is None or not (ring := moduli.without_bootstraps(max(limbs))):
             ring, series = moduli.with_bootstraps(bootstrap.limbs_for(terms)), periodic
             limbs[:count] = [moduli.STORED_LIMBS] * count
         steps = tuple(

@@ -109,14 +109,11 @@ class Simulator:
             return self._noisy(
                 np.polyval(coefficients.real[::-1], self._noisy(sums, rounding)), own
             )
-        exponential = RAISED if self.moduli.bootstraps else DIRECT
+        exponential = RAISED if self.moduli.bootstraps else DIRECT[step.series.squarings]
         radial = _misfit(exponential) + _EXPONENTIAL_NOISE * 4**exponential.squarings * rounding
         transforms = _TRANSFORM_NOISE * rounding * self._copies(number) ** 0.6
         turns = self._noisy(sums, (radial + transforms * self.moduli.bootstraps) / (2 * np.pi) ** 2)
         result = sampled(coefficients, turns)
-        if not self.moduli.bootstraps and (far := abs(turns) > DIRECT.reach).any():
-            rows = coefficients[::-1, np.nonzero(far)[2]]
-            result[far] = np.polyval(rows, DIRECT.in_the_clear(turns[far])).real
         if self.random is None:
             return result
         outward = sampled(np.arange(len(coefficients))[:, None] * coefficients, turns)

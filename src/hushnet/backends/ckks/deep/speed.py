@@ -113,7 +113,7 @@ _finishing: dict[tuple[object, ...], float] = {}
 def finishing_seconds(moduli: Moduli, step: PackedStep, period: int) -> float:
     """For one ciphertext, of all that follows the linear map."""
     terms = len(step.series.parts) if step.series else 0
-    key = moduli, step.limbs, terms, step.series and step.series.periodic, period
+    key = moduli, step.limbs, terms, step.series and step.series.squarings, period
     if key not in _finishing:
         machine, tally = _dry(moduli)
         bootstrap = Bootstrap(machine, period) if terms and moduli.bootstraps else None

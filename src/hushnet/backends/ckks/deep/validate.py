@@ -44,9 +44,10 @@ def _check_depth(encoding: PackedEncoding, step: PackedStep) -> None:
     sound = 2 <= terms <= _MOST_TERMS and terms.bit_count() == 1
     require(sound and abs(series.parts).max() < LARGEST_WEIGHT, "a series is malformed")
     if moduli.bootstraps:
-        found = series.periodic, step.limbs, len(moduli.primes)
-        sound = found == (True, STORED_LIMBS, bootstrap.limbs_for(terms))
+        found = series.squarings, step.limbs, len(moduli.primes)
+        sound = found == (bootstrap.RAISED.squarings, STORED_LIMBS, bootstrap.limbs_for(terms))
     else:
+        require(series.squarings in (0, *bootstrap.DIRECT), "a series is malformed")
         sound = step.result_limbs(moduli) >= REPLY_LIMBS and step.limbs <= len(moduli.primes)
     require(sound, "its primes don't fit its steps")
 

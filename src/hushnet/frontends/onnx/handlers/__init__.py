@@ -8,6 +8,8 @@ from hushnet.frontends.onnx.handlers import (  # noqa: F401
     attention,
     convolution,
     dense,
+    estimators,
+    features,
     indexing,
     normalization,
     pooling,
@@ -17,6 +19,7 @@ from hushnet.frontends.onnx.handlers import (  # noqa: F401
     resize,
     sequences,
     shapes,
+    trees,
 )
 from hushnet.frontends.onnx.handlers.constants import initializer
 from hushnet.frontends.onnx.site import HANDLERS, Handler
@@ -25,7 +28,9 @@ from hushnet.ir.problems import Unsupported
 __all__ = ["Handler", "find", "initializer"]
 
 _DOMAINS = ("", "ai.onnx")
+_ML_MODULES = {module.__name__ for module in (estimators, features, trees)}
 _OTHER_DOMAINS = {
+    **{name: ("ai.onnx.ml",) for name, own in HANDLERS.items() if own.__module__ in _ML_MODULES},
     **dict.fromkeys(quantization.QONNX_OPERATORS, quantization.QONNX_DOMAINS),
     # ONNX Runtime's quantizer puts these in its own domain when it uses 4 or 16 bits.
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), (*_DOMAINS, "com.microsoft")),
@@ -44,7 +49,8 @@ _CAUSES = {
 
 
 def find(node: onnx_ir.Node) -> Handler:
-    if node.domain not in _OTHER_DOMAINS.get(node.op_type, _DOMAINS):
+    is_unknown_ml = node.domain == "ai.onnx.ml" and node.op_type not in HANDLERS
+    if not is_unknown_ml and node.domain not in _OTHER_DOMAINS.get(node.op_type, _DOMAINS):
         raise Unsupported(
             f"it belongs to the custom domain {node.domain!r}",
             "export the model with standard ONNX operators, before any runtime optimizes it",

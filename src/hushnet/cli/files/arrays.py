@@ -1,4 +1,4 @@
-"""The .npy and .npz files that the commands read and write."""
+"""Reads .npy and .npz files."""
 
 import re
 import zipfile
@@ -7,33 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
-from hushnet.arrays import Array, Outputs, listed
-from hushnet.errors import FormatError, InputError, ResourceError, counted, first_line
+from hushnet.arrays import Array
+from hushnet.errors import FormatError, InputError, ResourceError, first_line
 from hushnet.ir.problems import printable
 from hushnet.runtime import units
-from hushnet.runtime.files import replacing, reporting
+from hushnet.runtime.files import reporting
 from hushnet.runtime.resources import available_memory, out_of_memory
 
 
-def read_arrays(arguments: Sequence[str], names: Sequence[str]) -> list[Array]:
+def read_arrays(argument: str, names: Sequence[str]) -> list[Array]:
     """One array for each name. An argument is `x.npy`, `all.npz`, or `all.npz:x` for one array."""
-    if len(arguments) == 1 and len(names) > 1:
-        return _read(arguments[0], names)
-    if len(arguments) != len(names):
-        raise InputError(
-            f"Expected {counted(len(names), 'input')} ({', '.join(names)}), and got "
-            f"{counted(len(arguments), 'file')}. Give a file for each, in order, or one .npz file."
-        )
-    return [_read(argument, [name])[0] for argument, name in zip(arguments, names, strict=True)]
-
-
-def _read(argument: str, names: Sequence[str]) -> list[Array]:
     named = re.fullmatch(r"(.+\.npz):(.+)", argument, re.IGNORECASE)
     path, names = (Path(named[1]), [named[2]]) if named else (Path(argument), names)
     with reporting("read", path), path.open("rb") as file, out_of_memory(f"reading {path}"):
         start = file.read(6)
         if start != b"\x93NUMPY" and not start.startswith(b"PK"):
-            raise FormatError(f"{path} is not a .npy or .npz file. Write it with numpy.save.")
+            raise FormatError(
+                f"{path} is not a .npy or .npz file. Write it with numpy.save; a table's name must "
+                "end in .csv or .tsv, and an image's in .png or .jpg."
+            )
         try:
             if start.startswith(b"PK"):
                 return _from_archive(path, names, by_name_only=bool(named))
@@ -75,25 +67,3 @@ def _from_archive(path: Path, names: Sequence[str], *, by_name_only: bool) -> li
 def _key_for(name: str, keys: Iterable[str]) -> str | None:
     alike = [key for key in keys if key.casefold() == name.casefold()]
     return name if name in alike else alike[0] if len(alike) == 1 else None
-
-
-def check_output_name(path: Path | None, count: int) -> None:
-    suffixes = (".npy", ".npz") if count == 1 else (".npz",)
-    if path and path.suffix.lower() not in suffixes:
-        raise InputError(
-            f"{path} can't hold the model's {counted(count, 'output')}. End its name with "
-            f"{' or '.join(suffixes)}."
-        )
-
-
-def write_outputs(outputs: Outputs, path: Path | None) -> None:
-    """Prints them, where there is no path."""
-    arrays = listed(outputs)
-    if path is None:
-        print(*(np.array2string(y, precision=4, suppress_small=True) for y in arrays), sep="\n\n")
-        return
-    with replacing(path) as file:
-        if path.suffix.lower() == ".npz":
-            np.savez(file, allow_pickle=False, **{f"output_{i}": y for i, y in enumerate(arrays)})
-        else:
-            np.save(file, arrays[0])

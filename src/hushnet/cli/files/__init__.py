@@ -1,0 +1,1 @@
+"""The files of data that the commands read and write."""

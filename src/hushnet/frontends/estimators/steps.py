@@ -1,0 +1,259 @@
+"""Builds a pipeline's graph, with each step as a layer under its own name.
+
+Steps on numbers go through ONNX-ML. The converters mishandle text with missing values, so an
+encoder, with the steps before it, is instead asked for its result for each category.
+"""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hushnet.arrays import Array
+from hushnet.errors import first_line, require_extra
+from hushnet.frontends.estimators.convert import to_onnx
+from hushnet.frontends.onnx.tables import scores_graph
+from hushnet.frontends.rows import graft, missing_restored, row_input
+from hushnet.ir import build
+from hushnet.ir.composites import Gather
+from hushnet.ir.forest import MISSING
+from hushnet.ir.graph import Node, constant, elementwise, reshape, stamp
+from hushnet.ir.operators import MatMul
+from hushnet.ir.problems import Origin, Problems, Unsupported, printable
+from hushnet.tabular.cells import category_key, is_blank
+from hushnet.tabular.records import Column
+
+_MOST_TABLE_CELLS = 2**26
+_Chain = list[tuple[str, Any]]
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """The libraries warn of names and unknown categories, which are hushnet's doing here."""
+    with warnings.catch_warnings(action="ignore"):
+        yield
+
+
+@dataclass(frozen=True)
+class _Raw:
+    """Some of the input's columns, as they came."""
+
+    numbers: Sequence[int]
+    names: Sequence[str] | None
+
+
+def _chain(name: str, step: Any) -> _Chain:
+    """A pipeline's steps, however they are nested."""
+    if hasattr(step, "steps"):
+        prefix = f"{name}." * bool(name)
+        return [pair for own, inner in step.steps for pair in _chain(prefix + own, inner)]
+    is_identity = type(step).__name__ == "FunctionTransformer" and step.func is None
+    is_nothing = step is None or isinstance(step, str) or is_identity
+    return (
+        []
+        if is_nothing
+        else [(name or type(step).__name__, getattr(step, "best_estimator_", step))]
+    )
+
+
+def _selected(selection: Any, names: Sequence[str] | None, count: int) -> list[int]:
+    """The places of a ColumnTransformer's columns."""
+    if isinstance(selection, slice):
+        ends = selection.start, selection.stop
+        if any(isinstance(end, str) for end in ends):
+            first, last = (None if end is None else list(names or ()).index(end) for end in ends)
+            selection = slice(first, None if last is None else last + 1)
+        return list(range(count)[selection])
+    chosen = np.atleast_1d(np.asarray(selection, object)).tolist()
+    if chosen and all(isinstance(item, bool | np.bool_) for item in chosen):
+        return list(map(int, np.flatnonzero(chosen)))
+    return [list(names or ()).index(x) if isinstance(x, str) else int(x) % count for x in chosen]
+
+
+class Steps:
+    def __init__(self, model: Any, *, in_the_clear: bool) -> None:
+        self._model, self._in_the_clear = model, in_the_clear
+        self._names = _feature_names(model)
+        self.input = row_input(model.n_features_in_)
+        self._row = missing_restored(self.input)
+        self._categories: dict[int, list[Any]] = {}
+        self._as_numbers: set[int] = set()
+        self._problems = Problems("on the device") if in_the_clear else Problems()
+
+    def scores(self) -> Node:
+        x = self._through(_chain("", self._model), _Raw(range(self.input.size), self._names))
+        self._problems.raise_if_any()
+        return x
+
+    def columns(self) -> tuple[Column, ...]:
+        found = []
+        for number, name in enumerate(self._names or [""] * self.input.size):
+            if own := self._categories.get(number):
+                found.append(Column(name, "category", tuple(map(category_key, own))))
+            else:
+                found.append(Column(name, "number" if number in self._as_numbers else "unused"))
+        return tuple(found)
+
+    def original_rows(self, rows: Array) -> Any:
+        """As the estimator itself takes them."""
+        cells = []
+        for number, own in enumerate(rows.T):
+            if (known := self._categories.get(number)) is None:
+                cells.append(np.where(own == MISSING, np.nan, own).astype(np.float64))
+            else:
+                cells.append(_with_odd_ones(known)[own.astype(int)])
+        return _as_table(cells, self._names)
+
+    def _numbers(self, x: _Raw | Node) -> Node:
+        if isinstance(x, Node):
+            return x
+        if not self._categories.keys().isdisjoint(x.numbers):
+            raise Unsupported("a column is both a category and a number", "a copy of that column")
+        self._as_numbers.update(x.numbers)
+        return build.take(self._row, 0, x.numbers)
+
+    def _through(self, chain: _Chain, x: _Raw | Node) -> Node:
+        encoder = next(
+            (i for i, (_, step) in enumerate(chain) if hasattr(step, "categories_")), None
+        )
+        is_first = encoder is not None and not any(_is_branching(s) for _, s in chain[:encoder])
+        for place, (name, step) in enumerate(chain):
+            origin, made = Origin(printable(name), type(step).__name__), None
+            if is_first and encoder is not None and place < encoder:
+                continue
+            with self._problems.at(origin):
+                if hasattr(step, "categories_"):
+                    made = self._tabulated(chain[: place + 1], x)
+                elif _is_branching(step):
+                    made = self._branches(name, step, x)
+                else:
+                    made = self._converted(origin, step, self._numbers(x))
+                stamp([made], origin)
+            if made is None:
+                self._problems.raise_if_any()
+            x = made or x
+        return self._numbers(x)
+
+    def _branches(self, name: str, step: Any, x: _Raw | Node) -> Node:
+        parts, width = [], step.n_features_in_
+        members = getattr(step, "transformers_", None)
+        for own, inner, selection in members or [
+            (*pair, slice(None)) for pair in step.transformer_list
+        ]:
+            places = _selected(selection, names := _feature_names(step), width)
+            if not places or (isinstance(inner, str) and inner == "drop"):
+                continue
+            if isinstance(x, Node):
+                given: _Raw | Node = build.take(x, 0, places)
+            else:
+                given = _Raw([x.numbers[i] for i in places], names and [names[i] for i in places])
+            part = self._through(_chain(f"{name}.{own}", inner), given)
+            weight = (step.transformer_weights or {}).get(own)
+            parts.append(part if weight is None else part * weight)
+        return build.concat(parts, 0)
+
+    def _converted(self, origin: Origin, step: Any, x: Node) -> Node:
+        with quietly():
+            proto = to_onnx(step, x.size)
+        graph = scores_graph(proto, [x.size], in_the_clear=self._in_the_clear, origin=origin)[0]
+        # A step that treats each column by itself holds only statistics, and is the client's.
+        mixes = hasattr(step, "predict") or any(isinstance(n.op, MatMul) for n in graph.nodes)
+        y = reshape(graft(graph, [x], origin, has_weights=mixes)[0], (-1,))
+        if getattr(step, "add_indicator", False):
+            flags = elementwise("is_nan", build.take(x, 0, step.indicator_.features_))
+            y = build.concat([y, build.cast(flags, "float32")], 0)
+        # One decision stands for two classes, as it does in scikit-learn.
+        is_pair = y.size == 2 and hasattr(step, "classes_") and not hasattr(step, "predict_proba")
+        return build.take(y, 0, [1]) if is_pair else y
+
+    def _tabulated(self, chain: _Chain, x: _Raw | Node) -> Node:
+        """Each of an encoder's results depends on one column, so each column gets a table."""
+        encoder = chain[-1][1]
+        if (
+            isinstance(x, Node)
+            or len(encoder.categories_) != len(x.numbers)
+            or not all(type(step).__name__ == "SimpleImputer" for _, step in chain[:-1])
+        ):
+            raise Unsupported(
+                "only imputers may come before an encoder", "put it earlier in the pipeline"
+            )
+        if not self._as_numbers.isdisjoint(x.numbers) or self._categories.keys() & {*x.numbers}:
+            raise Unsupported(
+                "a column is encoded and also used otherwise", "a copy of that column"
+            )
+        knowns = [
+            [c for c in own if isinstance(c, str) or not is_blank(c)] for own in encoder.categories_
+        ]
+        if not all(knowns):
+            raise Unsupported("one of its columns has no categories", "leave that column out")
+
+        def results(column: int, cells: Array) -> Array:
+            table = [np.repeat(_with_odd_ones(own)[:1], len(cells)) for own in knowns]
+            data = _as_table([*table[:column], cells, *table[column + 1 :]], x.names)
+            with quietly():
+                for _, step in chain:
+                    data = step.transform(data)
+            return np.asarray(data.toarray() if hasattr(data, "toarray") else data, np.float64)
+
+        base, parts = np.zeros(0), []
+        for column, (number, known) in enumerate(zip(x.numbers, knowns, strict=True)):
+            if len(known) * sum(map(len, knowns)) > _MOST_TABLE_CELLS:
+                raise Unsupported(f"a column has {len(known):,} categories", "max_categories=")
+            cells, self._categories[number] = _with_odd_ones(known), known
+            try:
+                rows = [results(column, cells[:-2])]
+            except Exception as error:
+                raise Unsupported(f"it fails on its own categories: {first_line(error)}") from error
+            for odd in (cells[-2:-1], cells[-1:]):
+                try:
+                    rows.append(results(column, odd))
+                except (ValueError, TypeError):
+                    rows.append(np.full_like(rows[0][:1], np.inf))
+            base, table = rows[0][0], np.concatenate(rows)
+            # Only the results that this column moves are looked up.
+            moved = np.flatnonzero((np.where(np.isinf(table), base, table) != base).any(0))
+            code = build.cast(build.take(self.input, 0, number), "int64")
+            values = constant(table[:, moved], "float32")
+            parts.append((moved, build.composite(Gather(0), values, code)))
+        order = np.full(base.size, -1)
+        order[np.concatenate([moved for moved, _ in parts])] = np.arange(
+            sum(len(m) for m, _ in parts)
+        )
+        fixed = constant(base[order < 0], "float32")
+        order[order < 0] = order.max() + 1 + np.arange(fixed.size)
+        return build.take(build.concat([*(part for _, part in parts), fixed], 0), 0, order)
+
+
+def _is_branching(step: Any) -> bool:
+    return hasattr(step, "transformers_") or hasattr(step, "transformer_list")
+
+
+def _feature_names(step: Any) -> list[str] | None:
+    names = [str(name) for name in getattr(step, "feature_names_in_", ())]
+    # LightGBM makes up names for an array's columns.
+    return None if names == [f"Column_{i}" for i in range(len(names))] else names
+
+
+def _with_odd_ones(known: Sequence[Any]) -> Array:
+    """The categories, then a missing value, and then one that is new."""
+    if isinstance(known[0], str):
+        return np.array([*known, np.nan, f"{max(known)} and more"], object)
+    return np.array([*known, np.nan, float(max(known)) + 1], object)
+
+
+def _as_table(columns: Sequence[Array], names: Sequence[str] | None) -> Any:
+    columns = [
+        c
+        if any(isinstance(x, str) for x in c) or np.isnan(c.astype(float)).all()
+        else c.astype(float)
+        for c in columns
+    ]
+    if names is None:
+        return np.stack(columns, 1)
+    pandas = require_extra("pandas", "sklearn", "An estimator that was fitted on a data frame")
+    return pandas.DataFrame(
+        {name: pandas.Series(c, dtype=c.dtype) for name, c in zip(names, columns, strict=True)}
+    )

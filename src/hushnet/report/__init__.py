@@ -1,0 +1,1 @@
+"""A program's cost, as text and as a page."""

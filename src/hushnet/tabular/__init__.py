@@ -1,0 +1,1 @@
+"""Programs whose input is a row of named columns, and whose answers may be labels."""

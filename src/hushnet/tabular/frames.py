@@ -1,0 +1,110 @@
+"""Rows and columns, from whatever holds them."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hushnet.errors import InputError, counted, first_line
+from hushnet.ir.problems import printable
+
+
+@dataclass(frozen=True)
+class Frame:
+    names: Sequence[str] | None
+    columns: Sequence[Sequence[Any]]
+    rows: Sequence[Any]
+    """What messages call each row."""
+    source: str = "The data"
+    single: bool = False
+    """Whether it was one row, and not a list of them."""
+    decimal_mark: str | None = None
+    """Only a file has one. Its cells are all text."""
+
+    def at(self, row: int, column: int) -> str:
+        name = repr(printable(self.names[column])) if self.names else column + 1
+        return f"{self.source}, row {printable(str(self.rows[row]))}, column {name}"
+
+
+def plain_name(name: str) -> str:
+    """Exports and converters change letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def find_columns(frame: Frame, wanted: Sequence[str], needed: Iterable[bool]) -> list[int | None]:
+    """By name where both sides have names, and otherwise by position."""
+    if frame.names is None or not all(wanted):
+        if len(frame.columns) != len(wanted):
+            raise InputError(
+                f"{frame.source} has {counted(len(frame.columns), 'column')}, and the model takes "
+                f"{len(wanted)}{_listed(wanted, ': ')}. Give just those, in order."
+            )
+        return list(range(len(wanted)))
+    exact, plain = dict[str, list[int]](), dict[str, list[int]]()
+    for place, name in enumerate(frame.names):
+        exact.setdefault(name, []).append(place)
+        if name not in wanted:
+            plain.setdefault(plain_name(name), []).append(place)
+    found = [exact.get(name) or plain.get(plain_name(name), []) for name in wanted]
+    asked = [(name, own) for name, own, need in zip(wanted, found, needed, strict=True) if need]
+    if lacking := [name for name, own in asked if not own]:
+        raise InputError(
+            f"{frame.source} has no column{'s' * (len(lacking) > 1)}{_listed(lacking, ' ')}. It "
+            f"has{_listed(frame.names, ' ') or ' none'}. Add or rename what is lacking."
+        )
+    places = [own[0] for _, own in asked]
+    if twice := [name for name, own in asked if len(own) > 1 or places.count(own[0]) > 1]:
+        raise InputError(
+            f"{frame.source} has no single column for{_listed(twice, ' ')}, as names repeat or "
+            "differ too little. Rename the columns exactly as they were in training."
+        )
+    return [own[0] if own else None for own in found]
+
+
+def _listed(names: Sequence[str], lead: str) -> str:
+    shown = ", ".join(repr(printable(name, 60)) for name in names[:12] if name)
+    return f"{lead}{shown}{', ...' * (len(names) > 12)}" if shown else ""
+
+
+def as_frame(data: Any, source: str = "The data") -> Frame:
+    """Of a pandas or polars frame, a mapping of columns, a row or a list of rows."""
+    try:
+        frame = data if isinstance(data, Frame) else _frame(data, source)
+    except (TypeError, ValueError, KeyError, AttributeError) as error:
+        raise InputError(
+            f"{source} is not a table ({first_line(error)}). Pass a data frame, a mapping from "
+            "names to columns, or an array of rows."
+        ) from error
+    if not len(frame.rows):
+        raise InputError(f"{frame.source} has no rows. Give at least one.")
+    return frame
+
+
+def _frame(data: Any, source: str) -> Frame:
+    if hasattr(data, "columns"):
+        names = list(data.columns)
+        columns = [
+            data.iloc[:, i] if hasattr(data, "iloc") else data[n] for i, n in enumerate(names)
+        ]
+        named = names if all(isinstance(name, str) for name in names) else None
+        rows = getattr(data, "index", range(len(data)))
+        return Frame(named, [column.to_numpy() for column in columns], rows, source)
+    if hasattr(data, "keys") and all(isinstance(key, str) for key in data.keys()):  # noqa: SIM118
+        names = list(data.keys())
+        single = all(np.ndim(data[name]) == 0 for name in names)
+        cells = [[data[name]] if single else list(data[name]) for name in names]
+        (count,) = set(map(len, cells))
+        return Frame(names, cells, range(count), source, single)
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        return _frame({name: [row[name] for row in data] for name in data[0]}, source)
+    data = data.detach().cpu().numpy() if hasattr(data, "detach") else data
+    data = data.toarray() if hasattr(data, "toarray") else data
+    if np.ma.is_masked(data):
+        data = data.tolist()  # With None for what is masked.
+    array = np.asarray(data, None if isinstance(data, np.ndarray) else object)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"it has {array.ndim} axes")
+    rows = np.atleast_2d(array)
+    return Frame(None, list(rows.T), range(len(rows)), source, array.ndim == 1)

@@ -1,0 +1,143 @@
+"""Trees under encryption: exact at their thresholds, shared, and secret."""
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+from lightgbm import LGBMRegressor
+from onnx import helper
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.tree import DecisionTreeRegressor
+from support import normal, on, onnx_model, run_onnx
+from tabular_support import table
+from xgboost import XGBClassifier
+
+import hushnet
+from hushnet.backends.tfhe.coding import rank_bytes
+
+FLOATS = st.floats(width=32, allow_nan=False)
+MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
+THRESHOLDS = np.float32([0, 1, -1, 0.1, -2.5, 1e-40, 255.99999, 3e38, -1e-3])
+
+
+@given(FLOATS, FLOATS)
+def test_ranks_are_ordered_as_the_values_are(a, b):
+    ranks = [bytes(own) for own in rank_bytes(np.float32([a, b]))]
+    assert (ranks[0] < ranks[1], ranks[0] == ranks[1]) == (a < b, a == b)
+
+
+def random_ensemble(seed, trees=3, outputs=2):
+    random, nodes, leaves = np.random.default_rng(seed), [], []
+
+    def grow(tree, depth):
+        nodes.append(node := [tree, number := len(nodes), 0, "LEAF", 0.0, 0, 0, 0])
+        if depth and random.random() < 0.5 + depth / 6:
+            node[2:5] = (
+                int(random.integers(3)),
+                str(random.choice(MODES)),
+                float(random.choice(THRESHOLDS)),
+            )
+            node[5:] = grow(tree, depth - 1), grow(tree, depth - 1), int(random.integers(2))
+        else:
+            leaves.extend((tree, number, output, random.normal()) for output in range(outputs))
+        return number
+
+    for tree in range(trees):
+        grow(tree, 3)
+    of_nodes = (
+        "treeids nodeids featureids modes values truenodeids falsenodeids missing_value_tracks_true"
+    )
+    columns = dict(
+        zip([f"nodes_{name}" for name in of_nodes.split()], zip(*nodes, strict=True), strict=True)
+    )
+    columns |= dict(
+        zip(
+            [f"target_{n}" for n in ("treeids", "nodeids", "ids", "weights")],
+            zip(*leaves, strict=True),
+            strict=True,
+        )
+    )
+    node = helper.make_node(
+        "TreeEnsembleRegressor",
+        ["x"],
+        ["y"],
+        domain="ai.onnx.ml",
+        n_targets=outputs,
+        base_values=[0.5] * outputs,
+        aggregate_function=("SUM", "AVERAGE")[seed % 2],
+        **columns,
+    )
+    model = onnx_model([node], {"x": ["rows", 3]})
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
+    near = [np.nextafter(THRESHOLDS, np.float32(way)) for way in (-np.inf, np.inf)]
+    return model, random.choice(
+        np.concatenate([THRESHOLDS, *near, [np.nan, -0.0]]), (300, 3)
+    ).astype(np.float32)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_ensembles_at_and_beside_their_thresholds(seed):
+    model, x = random_ensemble(seed)
+    expected, program = run_onnx(model, x=x), hushnet.compile(model, normal(50, 3))
+    np.testing.assert_allclose(program.simulate(x, seed=0), expected, atol=0.03)
+    np.testing.assert_allclose(hushnet.compile(model, x, on("native")).run(x), expected, atol=1e-5)
+    if seed == 0:
+        np.testing.assert_allclose(program.run(x[:4]), expected[:4], atol=0.03)
+
+
+def test_an_exact_program_equals_its_reference():
+    model, x = random_ensemble(1, trees=2, outputs=1)
+    program = hushnet.compile(model, normal(50, 3), hushnet.Encrypted(exact=True))
+    assert np.array_equal(program.run(x[:3]), program.reference(x[:3]))
+    np.testing.assert_allclose(program.reference(x), run_onnx(model, x=x), atol=0.03)
+
+
+def test_equal_comparisons_and_paths_are_shared():
+    train, _, y, _ = table("breast_cancer")
+    same = {"max_depth": 3, "bootstrap": False, "max_features": None, "random_state": 0}
+    one, many = (RandomForestClassifier(n, **same).fit(train[["mean radius"]], y) for n in (1, 30))
+    lookups = [hushnet.compile(model, train).cost.lookups for model in (one, many)]
+    assert lookups[0] == lookups[1] <= 2 * 7
+
+
+def test_paths_of_any_length():
+    x = np.eye(60, dtype=np.float32)
+    model = DecisionTreeRegressor().fit(x, np.arange(60.0))
+    assert model.get_depth() > 40
+    np.testing.assert_allclose(
+        hushnet.compile(model, x).predict(x, simulate=True), np.arange(60), atol=0.3
+    )
+
+
+def test_a_client_holds_no_threshold(tmp_path):
+    train, _, y, _ = table("diabetes")
+    model = DecisionTreeRegressor(max_depth=4).fit(train, y)
+    hushnet.compile(model, train).client().save(tmp_path)
+    tensors = safetensors.numpy.load_file(tmp_path / "client.hush")
+    assert all(tensor.size == 1 for name, tensor in tensors.items() if name != "manifest")
+
+
+def test_boosted_trees_with_missing_values_and_an_early_stop():
+    train, test, y, held = table("breast_cancer")
+    train, test = (f.mask(np.random.default_rng(0).random(f.shape) < 0.2) for f in (train, test))
+    stopped = XGBClassifier(n_estimators=60, learning_rate=1, early_stopping_rounds=2, n_jobs=1)
+    stopped.fit(train, y == "benign", eval_set=[(test, held == "benign")], verbose=False)
+    found = hushnet.compile(stopped, train).predict_proba(test, simulate=True)
+    np.testing.assert_allclose(found, stopped.predict_proba(test), atol=0.02)
+    model = LGBMRegressor(n_estimators=5, verbose=-1, n_jobs=1).fit(train, y == "benign")
+    np.testing.assert_allclose(
+        hushnet.compile(model, train).predict(test, simulate=True), model.predict(test), atol=0.01
+    )
+
+
+def test_missing_values_go_where_scikit_learn_sends_them():
+    train, test, y, _ = table("breast_cancer")
+    holes, test = (f.mask(np.random.default_rng(0).random(f.shape) < 0.3) for f in (train, test))
+    for rows in (train, holes):
+        model = RandomForestClassifier(5, max_depth=4, random_state=0).fit(rows, y)
+        found = hushnet.compile(model, rows).predict_proba(test, simulate=True)
+        np.testing.assert_allclose(found, model.predict_proba(test), atol=0.02)
+    program = hushnet.compile(GradientBoostingClassifier(n_estimators=3).fit(train, y), train)
+    with pytest.raises(hushnet.InputError, match="missing"):
+        program.simulate(test)
