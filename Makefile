@@ -54,6 +54,7 @@ benchmark: install-dev
 	"$(BIN)/python" benchmarks/dense_4_bit.py
 	"$(BIN)/python" benchmarks/hybrid_runs.py
 	"$(BIN)/python" benchmarks/packed_runs.py
+	"$(BIN)/python" benchmarks/tabular.py
 
 install: environment
 	$(DEVELOP)

@@ -7,7 +7,6 @@ about half an hour, nearly all of it in Concrete ML.
 import argparse
 import os
 import platform
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -82,12 +81,7 @@ def measure(
     reply = program.evaluate(request, keys)
     if exact and not np.array_equal(client.decrypt(reply), program.reference(sample)):
         raise SystemExit("An exact run differs from the reference.")
-    # Alternating keeps a drift in the machine's speed out of the ratio.
-    pairs = [
-        [seconds(lambda n=n: program.evaluate(request, keys, threads=n)) for n in (1, 2)]
-        for _ in range(1 if exact else 9)
-    ]
-    one, two = map(statistics.median, zip(*pairs, strict=True))
+    one = seconds(lambda: program.evaluate(request, keys, threads=1), 3 if exact else 9)
     ratio = f"{peer_seconds / one:.1f}x" if peer_seconds else ""
     sizes = units.size(len(keys)), units.size(len(reply))
     show(
@@ -96,7 +90,6 @@ def measure(
         program.simulate(work.x_test, seed=0),
         f"{one:.2f}",
         ratio,
-        f"{one / two:.2f}x",
         f"{keygen:.1f}",
         *sizes,
     )
@@ -121,7 +114,6 @@ def main() -> None:
             "Accuracy",
             "Seconds",
             "Speed-up",
-            "Two threads",
             "Key generation, s",
             "Keys",
             "Reply",
@@ -135,7 +127,6 @@ def main() -> None:
                 work,
                 peer["simulated"],
                 f"{time:.1f}",
-                "",
                 "",
                 f"{peer['keygen_seconds']:.1f}",
                 *sizes,

@@ -7,6 +7,7 @@ cluster: one worker against two, of one thread each.
 
 import argparse
 import contextlib
+import functools
 import resource
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from common import machine, peak_growth, relative_error, seconds
+from common import machine, peak_growth, relative_error, seconds, shortest_times
 
 import hushnet
 from hushnet.execution import budget
@@ -107,6 +108,18 @@ def unet_chunks(folder: Path) -> None:
     print(f"Memory so far: {units.size(peak[0])}, under a cap of {units.size(UNET_MEMORY)}")
 
 
+def threads(_: Path) -> None:
+    import workloads
+
+    for name in ("digits_mlp", "digits_cnn"):
+        work = getattr(workloads, name)()
+        client = (program := hushnet.compile(work.model, work.calibration)).client()
+        request, keys = client.encrypt(work.x_test[0]), client.evaluation_keys()
+        calls = {n: functools.partial(program.evaluate, request, keys, threads=n) for n in (1, 2)}
+        times = shortest_times(calls, rounds=4)
+        print(f"{name}: {times[1]:.2f} s on one thread, {times[1] / times[2]:.2f}x as fast on two")
+
+
 def cluster(_: Path) -> None:
     import distributed
     import workloads
@@ -135,7 +148,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    runs = {run.__name__: run for run in (spill, unet, unet_chunks, cluster)}
+    runs = {run.__name__: run for run in (spill, unet, unet_chunks, threads, cluster)}
     parser.add_argument("run", choices=runs)
     parser.add_argument("--folder", type=Path, help="for files; by default a temporary one")
     arguments = parser.parse_args()

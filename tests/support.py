@@ -14,8 +14,10 @@ import workloads
 from common import relative_error
 from onnx import TensorProto, helper, numpy_helper
 from torch import nn
+from typer.testing import CliRunner
 
 import hushnet
+from hushnet.cli import app
 
 COMMAND = [sys.executable, "-m", "hushnet"]
 
@@ -25,6 +27,13 @@ def hushnet_command(*arguments, cwd, succeeds=True):
     assert (done.returncode == 0) == succeeds, done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def command(*arguments):
+    """In this process. It gives what was printed, and errors are raised."""
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
 
 
 @functools.cache

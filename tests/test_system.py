@@ -5,7 +5,6 @@ import platform
 import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 import pytest
@@ -22,18 +21,60 @@ def run(*command, cwd):
     return done.stdout
 
 
-def assert_demo_runs_after_installing(requirement, folder):
-    venv.create(folder / "env", with_pip=True)
-    run("env/bin/pip", "install", "--no-compile", requirement, cwd=folder)
-    assert "torch" not in run("env/bin/pip", "list", cwd=folder)
+def assert_demo_runs_after_installing(requirement, folder, python=sys.executable):
+    run(python, "-m", "venv", "--without-pip", "env", cwd=folder)
+    pip = sys.executable, "-m", "pip", "--python", "env/bin/python"
+    run(*pip, "install", "--no-compile", requirement, cwd=folder)
+    assert "torch" not in run(*pip, "list", cwd=folder)
     assert "2 of 2 encrypted answers equal" in run(
         "env/bin/hushnet", "demo", "--count", "2", cwd=folder
     )
 
 
-def test_a_wheel_runs_the_demo(tmp_path):
-    run(sys.executable, "-m", "maturin", "build", "--release", "--out", tmp_path, cwd=ROOT)
-    assert_demo_runs_after_installing(next(tmp_path.glob("*.whl")), tmp_path)
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "maturin", "build", "--release", "--out", folder, cwd=ROOT)
+    return next(folder.glob("*.whl"))
+
+
+WITHOUT_EXTRAS = """
+import hushnet, numpy as np
+from importlib.resources import files
+from hushnet.cli import app
+
+class Estimator:
+    fit = get_params = None
+
+demo = files("hushnet.cli") / "demo_data" / "digits.onnx"
+(program := hushnet.compile(str(demo), np.random.rand(50, 64))).save("p.hush")
+assert "<style>.hushnet" in program._repr_html_()
+for call in (
+    lambda: hushnet.compile(Estimator(), [[1.0]]),
+    lambda: hushnet.compile_llm("some/name"),
+    lambda: hushnet.compile(str(demo), np.ones((2, 64)), hushnet.Device(backends=["onnxruntime"])),
+    lambda: hushnet.connect("http://127.0.0.1:1"),
+    lambda: program.run(np.full(64, 0.5), cluster="tcp://127.0.0.1:1"),
+    lambda: app(["serve", "p.hush", "--port", "0"], standalone_mode=False),
+    lambda: app(["run", "p.hush", "x.npy", "-o", "y.png"], standalone_mode=False),
+):
+    try:
+        call()
+    except hushnet.Error as error:
+        print(str(error).rpartition("run: ")[2])
+"""
+
+
+def test_a_wheel_runs_the_demo_and_names_each_missing_extra(wheel, tmp_path):
+    assert_demo_runs_after_installing(wheel, tmp_path)
+    extras = "sklearn", "llm", "onnxruntime", "serve", "cluster", "serve", "images"
+    printed = run("env/bin/python", "-c", WITHOUT_EXTRAS, cwd=tmp_path).splitlines()
+    assert printed == [f'pip install ".[{extra}]"' for extra in extras]
+
+
+@pytest.mark.skipif("NEWEST_PYTHON" not in os.environ, reason="NEWEST_PYTHON names no interpreter")
+def test_a_wheel_runs_the_demo_on_the_newest_python(wheel, tmp_path):
+    assert_demo_runs_after_installing(wheel, tmp_path, os.environ["NEWEST_PYTHON"])
 
 
 def test_an_install_from_git_runs_the_demo(tmp_path):

@@ -17,19 +17,13 @@ from sklearn.compose import ColumnTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from support import normal, on, onnx_mlp, onnx_model, run_onnx
+from support import command, normal, on, onnx_mlp, onnx_model, run_onnx
 from tabular_support import messy, preprocessed
-from typer.testing import CliRunner
 
 import hushnet
-from hushnet.cli import app
 from hushnet.cli.files.sheets import read_sheet
 from hushnet.tabular.cells import numbers
 from hushnet.tabular.records import Column
-
-
-def command(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ import numpy as np
 from hushnet.arrays import Array
 from hushnet.errors import InputError, ResourceError
 from hushnet.execution.budget import SMALLEST_CHUNK
-from hushnet.runtime.files import replacing, reporting
+from hushnet.runtime.files import replacing, reporting, try_lock
 
 _TAG_BYTES, _CHECKSUM_BYTES = 32, 4
 
@@ -146,7 +146,11 @@ class RunFolder:
                 self.path.mkdir(parents=True, exist_ok=True)
                 if sys.platform != "win32":
                     stack.callback(os.close, descriptor := os.open(self.path, os.O_RDONLY))
-                    self._lock(descriptor)
+                    if not try_lock(descriptor):
+                        raise InputError(
+                            f"Another run of the same request is using {self.path}. Wait for it, "
+                            "or choose another workdir."
+                        )
             try:
                 yield
             except BaseException:
@@ -154,16 +158,3 @@ class RunFolder:
                     self.path.rmdir()
                 raise
             shutil.rmtree(self.path, ignore_errors=True)
-
-    def _lock(self, descriptor: int) -> None:
-        import fcntl
-
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"Another run of the same request is using {self.path}. Wait for it, or choose "
-                "another workdir."
-            ) from None
-        except OSError:  # Some network file systems have no locks. Chunks are still written whole.
-            return

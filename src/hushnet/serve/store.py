@@ -5,14 +5,13 @@ import json
 import os
 import secrets
 import shutil
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from hushnet.errors import InputError
-from hushnet.runtime.files import replacing, reporting
+from hushnet.runtime.files import replacing, reporting, try_lock
 
 
 @dataclass(frozen=True)
@@ -59,15 +58,10 @@ class Store:
         with reporting("use the folder", folder):
             folder.mkdir(0o700, parents=True, exist_ok=True)
             self._lock = (folder / "lock").open("w")
-            if sys.platform != "win32":
-                import fcntl
-
-                try:
-                    fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise InputError(
-                        f"Another server is using {folder}. Give this one its own --state."
-                    ) from None
+            if not try_lock(self._lock.fileno()):
+                raise InputError(
+                    f"Another server is using {folder}. Give this one its own --state."
+                )
             shutil.rmtree(self._incoming, ignore_errors=True)
             self._incoming.mkdir()
             self._clients.mkdir(exist_ok=True)
