@@ -2,6 +2,7 @@
 
 spill: `style_net` at 6 bits, to the end, in less memory than its ciphertexts take.
 unet: plans `quant_unet` at 1x256x256 in 16 GB, and runs its first chunks under a hard cap.
+threads: one thread against two, on TFHE.
 cluster: one worker against two, of one thread each.
 """
 

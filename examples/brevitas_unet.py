@@ -1,4 +1,4 @@
-"""Trains a small Brevitas U-Net to find discs, and runs it on an encrypted image. Extra: brevitas."""
+"""Trains a small U-Net to find discs, and runs it on an encrypted image. Extra: brevitas."""
 
 import torch
 from brevitas import nn as qnn

@@ -1,4 +1,4 @@
-"""Answers with a 4-bit Llama on this device. Extra: llm. It downloads 270 MB, unless given a folder."""
+"""Answers with a 4-bit Llama, from a folder or a download of 270 MB. Extra: llm."""
 
 import sys
 

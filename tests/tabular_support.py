@@ -14,11 +14,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 @functools.cache
 def table(name):
     """Training rows, held-out rows, and the labels of each."""
-    if name == "alcohol":
-        frame = datasets.load_wine(as_frame=True).data
-        return train_test_split(
-            frame.drop(columns=name), frame[name], test_size=0.4, random_state=0
-        )
     bunch = getattr(datasets, f"load_{name}")(as_frame=True)
     y = bunch.target
     if name in ("breast_cancer", "wine"):

@@ -13,8 +13,11 @@ from onnx import helper
 from support import COMMAND, hushnet_command, normal, onnx_model, run_onnx
 
 import hushnet
-from hushnet.cli.array_files import read_arrays
+from hushnet.cli.files.arrays import read_arrays
+from hushnet.cli.files.images import Pixels
+from hushnet.cli.files.inputs import read_inputs
 from hushnet.cli.options import check_destination, parse_probability, parse_size
+from hushnet.tabular.signature import Signature, Value
 
 X = normal(12, 6, seed=5) / 2
 
@@ -105,13 +108,16 @@ def test_arrays_are_found_as_people_save_them(folder):
     np.savez_compressed("cased.npz", B=-X, A=X)
     np.save("minus.npy", np.asfortranarray(-X))
     (folder / "cased.npz").rename("CASED.NPZ")
+    wanted = tuple(Value(name, X.shape[1:], "float32") for name in "ab")
     for arguments in (
         ["unnamed.npz"],
         ["CASED.NPZ"],
         ["x.npy", "minus.npy"],
         ["CASED.NPZ:A", "unnamed.npz:arr_1"],
     ):
-        assert np.array_equal(read_arrays(arguments, ["a", "b"]), [X, -X])
+        assert np.array_equal(
+            read_inputs(arguments, Signature(wanted, (), None), Pixels()), [X, -X]
+        )
 
 
 def test_unreadable_arrays_name_the_cause(folder):
@@ -130,7 +136,7 @@ def test_unreadable_arrays_name_the_cause(folder):
         "missing.npy": "No such file",
     }.items():
         with pytest.raises(hushnet.Error, match=complaint):
-            read_arrays([name], ["x"])
+            read_arrays(name, ["x"])
 
 
 def test_an_output_may_not_replace_an_input_or_a_key(folder, client):

@@ -1,4 +1,4 @@
-"""Runs the code of the README, the docs and the examples, and holds the public names to the docs."""
+"""Runs the code of the README, the docs and the examples, and checks the public names."""
 
 import contextlib
 import dataclasses
@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import distributed
 import numpy as np
 import onnx
 import pytest
@@ -47,22 +48,25 @@ class Reader:
         self.stack, self.changes = stack, {SMOL: "llama"}
         for port in ("8786", "8787"):
             with socket.create_server(("127.0.0.1", 0)) as free:
-                self.changes[f"127.0.0.1:{port}"] = f"127.0.0.1:{free.getsockname()[1]}"
+                self.changes[port] = str(free.getsockname()[1])
         model, x = (
             torch.nn.Sequential(torch.nn.Linear(6, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2)),
             normal(99, 6),
         )
         self.names = {"hushnet": hushnet, "model": model, "calibration": x, "images": x, "x": x[:1]}
 
+    def changed(self, text):
+        return re.sub(
+            "|".join(map(re.escape, self.changes)), lambda old: self.changes[old[0]], text
+        )
+
     def follow(self, language, code):
-        for old, new in self.changes.items():
-            code = code.replace(old, new)
         if language == "python":
-            exec(code, self.names)
+            exec(self.changed(code), self.names)
         for line in code.splitlines() * (language == "sh"):
-            for old, new in self.changes.items():
-                line = line.replace(old, new)
-            if (words := shlex.split(line, comments=True)) and words[0] not in ELSEWHERE:
+            if (words := shlex.split(self.changed(line), comments=True)) and words[
+                0
+            ] not in ELSEWHERE:
                 self.run(*words)
 
     def run(self, program, *words):
@@ -78,6 +82,9 @@ class Reader:
                 subprocess.Popen([sys.executable, "-m", "dask", *words])
             )
             self.stack.callback(process.terminate)
+            if words[0] == "worker":
+                with distributed.Client(words[1], timeout=60, set_as_default=False) as cluster:
+                    cluster.wait_for_workers(1, timeout=60)
         else:
             assert program == "python"
             subprocess.run([sys.executable, *words], check=True)
@@ -160,9 +167,13 @@ def test_the_language_example(tmp_path, monkeypatch, capsys):
     assert example("language_model", capsys) == f"{expected}\n".splitlines()
 
 
+def without_code(text):
+    return re.sub(r"(?s)```.*?```", "", text)
+
+
 def test_links_lead_to_files_and_headings():
     for page in [ROOT / "README.md", ROOT / "SECURITY.md", *ROOT.glob("docs/*.md")]:
-        for path, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        for path, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", without_code(page.read_text())):
             target = page.parent / path if path else page
             assert target.exists(), (page, path)
             titles = re.findall(r"(?m)^#+ (.*)", target.read_text()) if heading else [""]
@@ -171,7 +182,9 @@ def test_links_lead_to_files_and_headings():
 
 def test_every_public_name_is_in_the_docs(program, client):
     documented = set(
-        re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`", " ".join(PAGES.values()))))
+        re.findall(
+            r"\w+", " ".join(re.findall(r"`+([^`]+)`", without_code(" ".join(PAGES.values()))))
+        )
     )
     hybrid, device = (
         hushnet.compile(onnx_mlp(6, 3), normal(9, 6), t()) for t in (hushnet.Hybrid, hushnet.Device)

@@ -256,3 +256,18 @@ def test_a_name_with_control_characters_stays_text():
     model = onnx_mlp(6, 8, 3)
     model.graph.node[1].name = "\x1b[2J[bold]\nrelu"
     assert "?[2J[bold]?relu" in hushnet.compile(model, normal(50, 6)).report()
+
+
+def test_a_layer_that_is_called_again_is_listed_again():
+    class Loop(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.dense = nn.Linear(4, 4)
+
+        def forward(self, x):
+            return self.dense(self.dense(x).tanh())
+
+    program = hushnet.compile(Loop(), normal(99, 4))
+    assert [layer.op for layer in program.cost.layers] == ["Linear", "Tanh", "Linear"]
+    assert program.cost.layers[2].location.endswith("call 2")
+    assert program._record.links == ((0, 1), (1, 2))

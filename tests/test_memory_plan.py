@@ -188,6 +188,6 @@ def test_positions_that_a_stride_skips_are_not_needed(monkeypatch):
     model = nn.Sequential(nn.Conv1d(1, 2, 1), nn.ReLU(), nn.Conv1d(2, 2, 1, stride=3))
     target = hushnet.Encrypted(bits=3, exact=True, failure_probability=2**-40)
     program, x = hushnet.compile(model, normal(50, 1, 8), target), normal(2, 1, 8)
-    assert np.flatnonzero(program._record.plan.live_positions()[0]).tolist() == [0, 3, 6]
+    assert np.flatnonzero(program._record.plan.live_positions[0]).tolist() == [0, 3, 6]
     monkeypatch.setattr(budget, "usual_chunk_size", lambda threads: 4)
     assert np.array_equal(program.run(x), program.reference(x))

@@ -26,9 +26,14 @@ def key(request):
     return SecretKey(request.param)
 
 
-def encrypt(key, turns):
+def encrypt_together(key, turns):
     seeded = key.encrypt(turns.reshape(-1, 1, 1), 2)
     return seeded.expand(key.parameters, np.arange(len(turns)), 2)[:, None, None]
+
+
+def encrypt(key, turns):
+    """Each with a mask of its own."""
+    return np.concatenate([encrypt_together(key, turn) for turn in turns[:, None]])
 
 
 def decrypt(key, ciphertexts, word_bytes=8):
@@ -49,6 +54,14 @@ def test_noise_of_a_compact_reply(key):
     assert_normal(
         decrypt(key, encrypt(key, np.zeros(COUNT)), 2), key.parameters.packing_variance(2)
     )
+
+
+def test_values_that_share_a_mask_are_rounded_as_if_they_did_not(key):
+    block = _core.SEED_BLOCK
+    errors = np.array([decrypt(key, encrypt_together(key, np.zeros(block)), 2) for _ in range(200)])
+    variance = key.parameters.packing_variance(2)
+    assert 0.7 < np.mean(errors**2) / variance < 1.4
+    assert 0.4 < np.mean(errors.sum(1) ** 2) / (block * variance) < 2.5
 
 
 def test_noise_before_and_after_a_lookup(key):

@@ -59,7 +59,9 @@ def test_more_bits_cost_more_and_err_less(model):
 
 def test_an_unreachable_error_gives_the_best_and_a_warning(model):
     with pytest.warns(UserWarning, match="No precision meets max_error=1e-06"):
-        program = hushnet.compile(model, normal(200, 6), hushnet.Encrypted(max_error=1e-6))
+        program = hushnet.compile(
+            model, normal(200, 6), hushnet.Encrypted(scheme="tfhe", max_error=1e-6)
+        )
     assert program._record.plan.bits >= 9
 
 

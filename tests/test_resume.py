@@ -114,7 +114,7 @@ def test_run_resumes_with_a_saved_client_and_writes_no_secret(job, computed, tmp
     computed.limit = 7
     with pytest.raises(Interrupted):
         job.program.run(job.x, client=job.client, workdir=tmp_path)
-    key = job.client._key.bits()
+    key = job.client._key.stored()
     for path in filter(os.path.isfile, tmp_path.rglob("*")):
         assert key[:64].tobytes() not in path.read_bytes()
         assert np.packbits(key)[:16].tobytes() not in path.read_bytes()

@@ -44,8 +44,9 @@ def split_at_forest(graph: Graph) -> Split | None:
     later = ancestors(graph.outputs, stop=lambda other: other is node)
     if len(forests) > 1 or x.size != x.shape[-1] or not set(graph.inputs).isdisjoint(later):
         raise ModelError(
-            f"{node.origin} isn't the model's only estimator, and encrypted trees must be.\n"
-            "  Try: compile each estimator by itself, and combine their results; or Device()."
+            f"{node.origin} is one of several estimators, or of trees that are combined in other "
+            "ways than a sum.\n"
+            "  Try: a random forest or gradient boosting; each estimator by itself; or Device()."
         )
     for mixing in ancestors([x]):
         if isinstance(mixing.op, MatMul) and any(map(is_weight, mixing.inputs)):
@@ -55,7 +56,7 @@ def split_at_forest(graph: Graph) -> Split | None:
             )
     sent = reshape(build.where(elementwise("is_nan", x), MISSING, x), (-1,))
     stamp([sent], x.origin)
-    rows = placeholder("", sent.shape, "float32")
+    rows = placeholder("", sent.shape, sent.dtype)
     restored = reshape(build.where(elementwise("equal", rows, MISSING), np.nan, rows), x.shape)
     stamp([restored], node.origin)
     server = Graph([rows], [clone(node, [restored])])

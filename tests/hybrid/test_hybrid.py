@@ -226,7 +226,6 @@ def test_misuse_is_explained(model, client):
         "relu1.*isn't a linear layer": lambda: hushnet.compile(
             model, x, hushnet.Hybrid(remote=["Gemm", "Relu"], encrypted=ckks)
         ),
-        "CKKS runs only": lambda: hushnet.compile(model, x, ckks),
         "device must be": lambda: hushnet.Hybrid(device="cpu"),
     }
     for complaint, call in calls.items():

@@ -58,10 +58,18 @@ CASES = {
     "boosting": ("wine", ensemble.GradientBoostingClassifier(**FEW | {"n_estimators": 3})),
     "boosting regressor": ("diabetes", ensemble.GradientBoostingRegressor(**FEW)),
     "histogram": ("breast_cancer", ensemble.HistGradientBoostingClassifier(max_iter=5)),
+    "histogram regressor": (
+        "diabetes",
+        ensemble.HistGradientBoostingRegressor(loss="poisson", max_iter=6),
+    ),
+    "logarithms": (
+        "wine",
+        make_pipeline(preprocessing.FunctionTransformer(np.log1p), svm.LinearSVC()),
+    ),
     "XGBoost": ("iris", XGBClassifier(**FEW, n_jobs=1)),
     "XGBoost regressor": ("diabetes", XGBRegressor(**FEW, n_jobs=1)),
     "LightGBM": ("breast_cancer", LGBMClassifier(**FEW, **QUIET)),
-    "LightGBM regressor": ("alcohol", LGBMRegressor(**FEW, **QUIET)),
+    "LightGBM regressor": ("diabetes", LGBMRegressor(**FEW, **QUIET)),
 }
 REAL = (
     "linear",

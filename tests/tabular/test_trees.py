@@ -7,11 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lightgbm import LGBMRegressor
 from onnx import helper
-from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 from support import normal, on, onnx_model, run_onnx
-from tabular_support import table
-from xgboost import XGBClassifier
+from tabular_support import messy, table
+from xgboost import XGBClassifier, XGBRegressor
 
 import hushnet
 from hushnet.backends.tfhe.coding import rank_bytes
@@ -21,9 +27,9 @@ MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRA
 THRESHOLDS = np.float32([0, 1, -1, 0.1, -2.5, 1e-40, 255.99999, 3e38, -1e-3])
 
 
-@given(FLOATS, FLOATS)
-def test_ranks_are_ordered_as_the_values_are(a, b):
-    ranks = [bytes(own) for own in rank_bytes(np.float32([a, b]))]
+@given(FLOATS, FLOATS, st.sampled_from(["float32", "float64"]))
+def test_ranks_are_ordered_as_the_values_are(a, b, dtype):
+    ranks = [bytes(own) for own in rank_bytes(np.array([a, b], dtype))]
     assert (ranks[0] < ranks[1], ranks[0] == ranks[1]) == (a < b, a == b)
 
 
@@ -141,3 +147,49 @@ def test_missing_values_go_where_scikit_learn_sends_them():
     program = hushnet.compile(GradientBoostingClassifier(n_estimators=3).fit(train, y), train)
     with pytest.raises(hushnet.InputError, match="missing"):
         program.simulate(test)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        (StandardScaler(), DecisionTreeRegressor()),
+        (MinMaxScaler(), XGBRegressor(n_estimators=4, min_child_weight=0, n_jobs=1)),
+        (
+            StandardScaler(),
+            LGBMRegressor(
+                n_estimators=4, min_child_samples=1, min_data_in_bin=1, verbose=-1, n_jobs=1
+            ),
+        ),
+        (HistGradientBoostingRegressor(max_iter=4, min_samples_leaf=1),),
+    ],
+    ids=lambda steps: type(steps[-1]).__name__,
+)
+def test_values_at_thresholds_go_the_librarys_way(steps):
+    x = np.arange(-10, 90)[:, None] / 10
+    model = make_pipeline(*steps).fit(x[::2], normal(50))
+    x = np.concatenate([x, np.nextafter(x, 99), np.nextafter(x, -99)])
+    program, expected = hushnet.compile(model, x[:50]), model.predict(x)
+    np.testing.assert_allclose(program.predict(x, simulate=True), expected, atol=0.02)
+    np.testing.assert_allclose(
+        hushnet.compile(model, x, hushnet.Device()).predict(x), expected, atol=1e-5
+    )
+
+
+def test_the_libraries_own_ways_with_categories_and_holes():
+    train, test, y = messy()
+    train, test = (
+        f.assign(large=f["worst area"] > 800).astype({"texture": "category"}) for f in (train, test)
+    )
+    for model, columns in (
+        (
+            make_pipeline(OneHotEncoder(), XGBRegressor(n_estimators=3, n_jobs=1)),
+            ["texture", "grade"],
+        ),
+        (XGBRegressor(n_estimators=3, n_jobs=1), ["large", "mean radius"]),
+        (LGBMRegressor(n_estimators=3, verbose=-1, n_jobs=1), ["mean radius", "texture"]),
+        (HistGradientBoostingRegressor(max_iter=3), ["mean radius", "grade"]),
+    ):
+        program = hushnet.compile(model.fit(train[columns], y == "benign"), train)
+        np.testing.assert_allclose(
+            program.predict(test, simulate=True), model.predict(test[columns]), atol=0.01
+        )

@@ -116,7 +116,7 @@ def outline(
             (own.seconds, layer.live_bytes, n)
             for n, (own, layer) in enumerate(zip(cost.layers, record.layers, strict=True))
         ],
-        "Values held, beside the weights",
+        "Values held, beside the weights, if no layers were fused",
     )
 
 

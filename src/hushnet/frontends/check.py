@@ -26,7 +26,7 @@ def check_against_original(graph: Graph, original: Original, samples: Sequence[A
     chosen = evenly_chosen(samples, count)
     expected, found = original.run(chosen), evaluate(graph, chosen)
     if [array.size for array in expected] != [array.size for array in found]:
-        raise mismatch(
+        raise _mismatch(
             f"its outputs have shapes {[array.shape for array in found]}, and the original's "
             f"have {[array.shape for array in expected]}"
         )
@@ -47,7 +47,7 @@ def check_against_original(graph: Graph, original: Original, samples: Sequence[A
         allowed += 2 * differences(evaluate(_nudged(graph, direction), chosen), found)
     if not (errors <= allowed).all():
         number = int(np.argmin(errors <= allowed))
-        raise mismatch(f"output {number} is off by {errors[number]:.1%}")
+        raise _mismatch(f"output {number} is off by {errors[number]:.1%}")
 
 
 def evenly_chosen(samples: Sequence[Array], count: int) -> list[Array]:
@@ -77,7 +77,7 @@ def _nudged(graph: Graph, direction: int) -> Graph:
     return rewrite(graph, replacement)
 
 
-def mismatch(detail: str) -> ModelError:
+def _mismatch(detail: str) -> ModelError:
     return ModelError(
         f"The imported model differs from the original on the calibration data: {detail}.\n"
         "  Either the model is random or mixes the samples of a batch, as dynamic quantization "

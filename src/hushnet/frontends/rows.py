@@ -7,7 +7,7 @@ import numpy as np
 
 from hushnet.arrays import Array
 from hushnet.errors import ModelError
-from hushnet.frontends.check import differences, mismatch
+from hushnet.frontends.check import differences
 from hushnet.ir import build
 from hushnet.ir.forest import MISSING
 from hushnet.ir.graph import Graph, Node, clone, constant, elementwise, is_weight, placeholder
@@ -22,7 +22,7 @@ from hushnet.tabular.records import Table
 
 CHECKED_ROWS = 256
 _TOLERANCE = 2e-3
-_MOST_DIFFERENT = 0.05
+_MOST_DIFFERENT, _MOST_TIES = 0.01, 0.1
 """Of the rows. One that is at a threshold or a tie can fall either way in another precision."""
 _RESTORING = Origin("missing values", "Input")
 
@@ -40,7 +40,7 @@ class Imported:
         """
         (found,), table = evaluate(self.graph, [rows]), self.table
         if found.shape != expected[-1].shape:
-            raise mismatch(
+            raise _mismatch(
                 f"its scores have shape {found.shape}, and the original's {expected[-1].shape}"
             )
         if not (np.isfinite(found).all() and np.isfinite(expected[-1]).all()):
@@ -48,7 +48,7 @@ class Imported:
         errors = abs(found - expected[-1]).max(1)
         usual = errors <= np.quantile(errors, 1 - _MOST_DIFFERENT, method="higher")
         if (error := differences([found[usual]], [expected[-1][usual]])[0]) > _TOLERANCE:
-            raise mismatch(f"its scores are off by {error:.1%}")
+            raise _mismatch(f"its scores are off by {error:.1%}")
         if not table.labels:
             return self
         sums_to_one = found.min() > -1e-4 and np.allclose(found.sum(1), 1, atol=1e-3)
@@ -60,13 +60,21 @@ class Imported:
                 f"The model has {found.shape[1]} scores for {len(table.labels)} classes. Train it "
                 "for one label, with a score for each class."
             ) from None
-        if np.mean(predictions(table, found) != expected[0]) > 2 * _MOST_DIFFERENT:
-            raise mismatch("its labels aren't those of its highest scores")
+        if np.mean(predictions(table, found) != expected[0]) > _MOST_TIES:
+            raise _mismatch("its labels aren't those of its highest scores")
         return replace(self, table=table)
 
 
-def row_input(columns: int) -> Node:
-    return placeholder("rows", (columns,), "float32")
+def _mismatch(detail: str) -> ModelError:
+    return ModelError(
+        f"The converted model differs from the original on the calibration data: {detail}.\n"
+        "  Its conversion to ONNX probably ignores one of its options.\n"
+        "  Try: its default options, or its steps one at a time, to find which."
+    )
+
+
+def row_input(columns: int, dtype: str) -> Node:
+    return placeholder("rows", (columns,), dtype)
 
 
 def missing_restored(x: Node) -> Node:
@@ -92,7 +100,7 @@ def graft(
 def with_missing_allowed(graph: Graph, table: Table, frame: Frame) -> tuple[Graph, Table]:
     """A cell may be missing, or a new category, if the model then still has an answer."""
     lenient = [replace(column, may_be_missing=True, may_be_new=True) for column in table.columns]
-    first = to_rows(lenient, frame)
+    first = to_rows(replace(table, columns=tuple(lenient)), frame)
     # The row with the fewest unusual cells.
     odd = np.array([len(c.categories) if c.kind == "category" else np.inf for c in lenient])
     row = first[((first == MISSING) | (first >= odd)).sum(1).argmin()]

@@ -92,6 +92,8 @@ def _codes(frame: Frame, place: int, column: Column) -> Array:
     missing, new = len(column.categories), len(column.categories) + 1
     alike = {key.strip().casefold() for key in known}
 
+    are_numbers = all(map(_NUMBER.fullmatch, known))
+
     def code(row: int, cell: Any) -> int:
         keys = [category_key(cell)]
         if isinstance(cell, str) and frame.decimal_mark is not None:
@@ -103,10 +105,9 @@ def _codes(frame: Frame, place: int, column: Column) -> Array:
             if column.may_be_missing:
                 return missing
             raise _bad_cell(frame, row, place, "the value is missing ({}). Fill it in")
-        # In a file, another letter case is more likely a slip than a new category.
-        if column.may_be_new and not (
-            frame.decimal_mark is not None and keys[0].strip().casefold() in alike
-        ):
+        # In a file, another letter case, or text among numbers, is more likely a slip than new.
+        is_slip = keys[0].strip().casefold() in alike or (are_numbers and len(keys) < 3)
+        if column.may_be_new and not (frame.decimal_mark is not None and is_slip):
             return new
         some = ", ".join(repr(printable(key, 40)) for key in column.categories[:8])
         some = some.replace("{", "{{").replace("}", "}}") + ", ..." * (missing > 8)
@@ -115,11 +116,12 @@ def _codes(frame: Frame, place: int, column: Column) -> Array:
     return np.array([code(row, cell) for row, cell in enumerate(frame.columns[place])])
 
 
-def to_rows(columns: Sequence[Column], frame: Frame) -> Array:
+def to_rows(table: Table, frame: Frame) -> Array:
     """[row, column]."""
+    columns = table.columns
     needed = [column.kind != "unused" for column in columns]
     places = find_columns(frame, [column.name for column in columns], needed)
-    rows = np.zeros((len(frame.rows), len(columns)), np.float32)
+    rows = np.zeros((len(frame.rows), len(columns)), table.dtype)
     for own, column, place in zip(rows.T, columns, places, strict=True):
         if place is not None and column.kind != "unused":
             own[:] = (_codes if column.kind == "category" else numbers)(frame, place, column)
@@ -136,5 +138,5 @@ def as_inputs(table: Table | None, inputs: Sequence[Any]) -> Sequence[Any]:
             f"The program takes one table, and got {counted(len(inputs), 'input')}. Pass a data "
             "frame, or an array of rows."
         )
-    rows = to_rows(table.columns, frame := as_frame(inputs[0]))
+    rows = to_rows(table, frame := as_frame(inputs[0]))
     return [rows[0] if frame.single else rows]

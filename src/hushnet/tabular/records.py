@@ -21,9 +21,10 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """The program's one input is a float32 for each column."""
+    """The program's one input is a number for each column."""
 
     columns: tuple[Column, ...]
+    dtype: str
     labels: tuple[str, ...] = ()
     """Of a classifier. It has a score for each, or one that is positive for the second of two."""
     label_type: str = "str"
@@ -43,6 +44,7 @@ class Table:
         count = len(self.labels)
         if not (
             inputs == [(len(self.columns),)]
+            and self.dtype in ("float32", "float64")
             and kinds <= {"number", "whole", "category", "unused"}
             and self.label_type in ("str", "bool", "int64", "float64")
             and (

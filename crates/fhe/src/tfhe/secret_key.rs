@@ -7,7 +7,7 @@ use zeroize::Zeroizing;
 use super::random::{
     SeedPair, crate_seed, draw_seeds, encryption_generator, fresh_seed, with_generator,
 };
-use super::seeded::check_seed_count;
+use super::seeded::{check_seed_count, is_negated};
 use super::{SEED_BLOCK, Seed, SeededKeysMut, Shape, noise};
 use crate::error::{require, require_length};
 use crate::{Job, Result};
@@ -73,7 +73,9 @@ impl SecretKey {
             (&pairs[..], seeds, values.par_chunks(SEED_BLOCK), bodies.par_chunks_mut(SEED_BLOCK));
         blocks.into_par_iter().try_for_each(|(pair, seed, values, bodies)| {
             let mut message = Zeroizing::new(vec![0; size]);
-            message[..values.len()].copy_from_slice(values);
+            for (place, (out, value)) in message.iter_mut().zip(values).enumerate() {
+                *out = if is_negated(&pair.0, place) { value.wrapping_neg() } else { *value };
+            }
             let mut whole = self.shape.empty_polynomial_ciphertext();
             with_generator!(G => encrypt_glwe_ciphertext(
                 &key,

@@ -111,6 +111,14 @@ impl Shape {
     }
 }
 
+/// A block's ciphertexts have shifts of one mask, so rounding them errs alike. Values are negated at
+/// random before encryption and again after it, and their errors then add up as independent ones do.
+pub(super) fn is_negated(seed: &Seed, place: usize) -> bool {
+    let hash =
+        (u128::from_le_bytes(*seed) as u64 ^ place as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (hash ^ hash >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 63 == 1
+}
+
 /// Grows the picked ones of some seeded values into whole ciphertexts.
 pub fn expand(
     shape: &Shape,
@@ -135,13 +143,21 @@ pub fn expand(
             (shape.empty_polynomial_ciphertext(), CiphertextModulus::new_native());
         let mut body = vec![0; shape.polynomial_size];
         picks.iter().for_each(|&pick| body[pick % SEED_BLOCK] = bodies[pick]);
-        let seed = crate_seed(seeds[picks[0] / SEED_BLOCK]).into();
-        let seeded = SeededGlweCiphertext::from_container(body, whole.glwe_size(), seed, modulus);
+        let seed = seeds[picks[0] / SEED_BLOCK];
+        let seeded = SeededGlweCiphertext::from_container(
+            body,
+            whole.glwe_size(),
+            crate_seed(seed).into(),
+            modulus,
+        );
         with_generator!(G => decompress_seeded_glwe_ciphertext::<_, _, _, G>(&mut whole, &seeded));
         for (pick, out) in picks.iter().zip(out.chunks_exact_mut(shape.words())) {
             let (mut out, degree) =
                 (LweCiphertext::from_container(out, modulus), pick % SEED_BLOCK);
             extract_lwe_sample_from_glwe_ciphertext(&whole, &mut out, MonomialDegree(degree));
+            if is_negated(&seed, degree) {
+                lwe_ciphertext_opposite_assign(&mut out);
+            }
         }
         job.advance(picks.len())
     })

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hushnet.arrays import Array
-from hushnet.backends.tfhe.plan import FLAGS, RANK_BYTES, SIGN_UNIT, Encoding, RankCode
+from hushnet.backends.tfhe.plan import FLAGS, SIGN_UNIT, Encoding, RankCode
 from hushnet.encrypted.layouts import clipped_grid, from_grid
 from hushnet.ir.forest import MISSING
 from hushnet.ir.graph import Node
@@ -25,16 +25,17 @@ def encode(encoding: Encoding, tensors: Sequence[Array]) -> tuple[list[Array], i
 
 
 def rank_bytes(values: Array) -> Array:
-    """[..., byte], the highest first, of a number that is ordered as float32 values are."""
-    bits = (values.astype(np.float32) + np.float32(0)).view(np.uint32)  # No negative zero.
-    ranks = np.where(bits >> 31, ~bits, bits | np.uint32(1 << 31))
-    return ranks.astype(">u4")[..., None].view(np.uint8)
+    """[..., byte], the highest first, of a number that is ordered as the floats are."""
+    bits = (values + 0).view(f"u{values.itemsize}")  # No negative zero.
+    sign = bits.dtype.type(1 << 8 * values.itemsize - 1)
+    ranks = np.where(bits & sign, ~bits, bits | sign)
+    return ranks.astype(f">u{values.itemsize}")[..., None].view(np.uint8)
 
 
 def _flags(rows: Array) -> Array:
     is_missing = rows == MISSING
     flags = (rank_bytes(rows) * ~is_missing[..., None])[..., None] > np.arange(FLAGS)
-    flags[..., RANK_BYTES - 1, -1] = is_missing
+    flags[..., -1, -1] = is_missing
     return np.ascontiguousarray(SIGN_UNIT * flags.reshape(len(rows), -1).T[..., None])
 
 

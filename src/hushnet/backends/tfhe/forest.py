@@ -1,8 +1,9 @@
-"""Plans decision trees, with exact comparisons of float32 values to thresholds that stay secret.
+"""Plans decision trees, with exact comparisons of floats to thresholds that stay secret.
 
 The client sends each byte of a value's rank as flags, one for each number that the byte exceeds.
 Comparing a byte then only picks two flags, and the first byte that differs decides the sign of a
-weighted sum. So a comparison is one bootstrap, and so is a path: the sign of a count of its tests.
+weighted sum. So comparing a float32 is one bootstrap, and so is a path: the sign of a count of
+its tests.
 """
 
 from collections.abc import Sequence
@@ -17,7 +18,6 @@ from hushnet.backends.tfhe.coding import rank_bytes
 from hushnet.backends.tfhe.noise import amplification
 from hushnet.backends.tfhe.plan import (
     FLAGS,
-    RANK_BYTES,
     SIGN_UNIT,
     Encoding,
     OutputCode,
@@ -33,6 +33,8 @@ from hushnet.targets import MOST_BITS
 
 _MOST_LITERALS = 16
 """Their count must stay within half a turn."""
+_BYTES_IN_TURN = {4: [range(4)], 8: [range(6, 8), range(3, 6), range(3)]}
+"""For each size of float. One sum has room for four bytes, or for three and a result."""
 _PATHS_IN_A_STEP = 256
 _WEIGHT_LIMITS = 2 ** np.arange(15)
 _FINEST_GRID = 22
@@ -59,33 +61,40 @@ def _scalar_term(source: int, matrix: sparse.coo_array) -> Term:
     )
 
 
-def _comparisons(forest: Forest, features: int) -> Linear:
-    """In units, each sum is a half or more if the value is above its threshold, and else under."""
-    digits, count = rank_bytes(forest.thresholds).astype(np.int64), len(forest.features)
-    starts = (forest.features[:, None] * RANK_BYTES + np.arange(RANK_BYTES)) * FLAGS
-    # A byte's sign is "above" plus "not below", less 1. The last byte needs only "above".
-    of_above, of_not_below = np.array([8, 4, 2, 1]), np.array([8, 4, 2, 0])
-    weights = np.hstack(
-        [
-            of_above * (digits < FLAGS - 1),
-            of_not_below * (digits > 0),
-            of_above.sum() * forest.missing_above[:, None],
-        ]
-    )
-    columns = np.hstack(
-        [starts + digits, starts + np.maximum(digits - 1, 0), starts[:, -1:] + FLAGS - 1]
-    )
+def _comparisons(forest: Forest, features: int, own: range, lower: int | None) -> Linear:
+    """Of some bytes. In units, a sum is a half or more if the value is above, and else negative.
+
+    `lower` is the value that holds the result for the bytes below, if there are any.
+    """
+    ranks, count = rank_bytes(forest.thresholds).astype(np.int64), len(forest.features)
+    digits, width = ranks[:, own], ranks.shape[1]
+    starts = (forest.features[:, None] * width + np.array(own)) * FLAGS
+    # A byte's sign is "above" plus "not below", less 1. The lowest byte needs only "above".
+    of_above = 2 ** np.arange(len(own))[::-1] * (1 if lower is None else 2)
+    of_not_below = of_above * (of_above > 1)
+    if_missing = (2 * of_above[0] - 1) * forest.missing_above[:, None] * (own.start == 0)
+    weights = np.hstack([of_above * (digits < FLAGS - 1), of_not_below * (digits > 0), if_missing])
+    missing = (forest.features[:, None] + 1) * width * FLAGS - 1
+    columns = np.hstack([starts + digits, starts + np.maximum(digits - 1, 0), missing])
     cells = np.repeat(np.arange(count), weights.shape[1]), columns.ravel()
-    matrix = sparse.coo_array((weights.ravel(), cells), (count, features * RANK_BYTES * FLAGS))
-    bias = -((digits > 0) @ of_not_below) - 0.5
-    return Linear(count, (_scalar_term(0, matrix),), SIGN_UNIT * bias[:, None])
+    terms = [
+        _scalar_term(
+            0, sparse.coo_array((weights.ravel(), cells), (count, features * width * FLAGS))
+        )
+    ]
+    if lower is not None:
+        terms.append(_scalar_term(lower, sparse.eye_array(count)))
+    return Linear(count, tuple(terms), SIGN_UNIT * (-((digits > 0) @ of_not_below) - 0.5)[:, None])
 
 
 class _Planner:
     def __init__(self, forest: Forest, features: int) -> None:
-        self.forest = forest
-        self.lookups = [(_comparisons(forest, features), np.full(1, SIGN_UNIT))]
-        """Each with what a channel gives if it holds."""
+        self.forest, self.lookups = forest, list[tuple[Linear, Array]]()
+        """Each lookup has what a channel gives if it holds."""
+        for own in _BYTES_IN_TURN[forest.thresholds.itemsize]:
+            linear = _comparisons(forest, features, own, len(self.lookups) or None)
+            self.lookups.append((linear, np.full(1, SIGN_UNIT)))
+        self._compared = len(self.lookups)
 
     def _conjunctions(self, paths: Array, prefixes: Sequence[tuple[int, Array]]) -> Linear:
         """Each path is a channel. `prefixes` are values that must hold too, and for which paths."""
@@ -98,7 +107,10 @@ class _Planner:
             np.add.at(blocks[..., 0], (columns.reshape(pairs.shape)[:, side], rows), sign)
         blocks, used = blocks[used >= 0], used[used >= 0]
         links = np.stack([0 * used, used, np.arange(len(used))], 1).astype(np.int32)
-        terms, needed = [Term(1, blocks, Wiring(links, 1, count, len(used)))], (paths > 0).sum(1)
+        terms, needed = (
+            [Term(self._compared, blocks, Wiring(links, 1, count, len(used)))],
+            (paths > 0).sum(1),
+        )
         for source, which in prefixes:
             terms.append(_dense_term(source, np.eye(len(paths), dtype=np.int8)[:, which]))
             needed[which] += 1
@@ -165,7 +177,14 @@ def plan_forest(forest: Forest, features: int, layer: int, accuracy: Accuracy) -
         n for n in range(2, 9) if n == 8 or parameters.packing_variance(n) <= allowed / 4
     )
     result = OutputCode(np.arange(len(bias))[None], forest.low, np.full(len(bias), span))
-    encoding = Encoding(parameters, (RankCode(features),), (result,), word_bytes, grid_bits, True)
+    encoding = Encoding(
+        parameters,
+        (RankCode(features, forest.thresholds.itemsize),),
+        (result,),
+        word_bytes,
+        grid_bits,
+        True,
+    )
     bits = float(np.clip(np.floor(-np.log2(2 * np.sqrt(12 * allowed))), 2, MOST_BITS))
     exactness = accuracy.failure_probability if accuracy.is_exact else None
     return Plan(encoding, lookups, (Step(output, layer, layer),), bits, exactness)

@@ -11,7 +11,7 @@ from hushnet.encrypted.linear import Linear
 
 LINEAR_BITS = 16
 """Without lookups, precision costs next to nothing."""
-RANK_BYTES, FLAGS = 4, 256
+FLAGS = 256
 SIGN_UNIT = 1 / 32
 """In turns: what a flag is worth, and a comparison that holds."""
 
@@ -31,11 +31,12 @@ class RankCode:
     """Flags for each byte of each value's rank. The last byte's last says that it is missing."""
 
     values: int
+    value_bytes: int
 
     @property
     def layout(self) -> Array:
         """Only its shape matters."""
-        return np.broadcast_to(0, (self.values * RANK_BYTES * FLAGS, 1))
+        return np.broadcast_to(0, (self.values * self.value_bytes * FLAGS, 1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,8 +42,11 @@ def check_encoding(encoding: Encoding, inputs: Sequence[Node], outputs: Sequence
     require(counts == (len(inputs), len(outputs)) and all(counts), "its parts don't fit together")
     for given, node in zip(encoding.inputs, inputs, strict=True):
         if isinstance(given, RankCode):
-            sound = (node.shape, node.dtype) == ((given.values,), "float32")
-            require(sound and given.layout.size <= MOST_ELEMENTS, "a layout is malformed")
+            sound = (node.shape, node.dtype) == ((given.values,), f"float{8 * given.value_bytes}")
+            require(
+                sound and given.value_bytes > 2 and given.layout.size <= MOST_ELEMENTS,
+                "a layout is malformed",
+            )
         else:
             check_layout(given.layout, node, given.low, given.high, given.scale)
     for result, node in zip(encoding.outputs, outputs, strict=True):

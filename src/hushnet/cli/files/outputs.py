@@ -28,8 +28,8 @@ def check_output_name(path: Path | None, signature: Signature) -> None:
     suffixes = (".npy", *suffixes, *IMAGES) if count == 1 else suffixes
     if path and path.suffix.lower() not in suffixes:
         raise InputError(
-            f"{path} can't hold the model's {counted(count, 'output')}. End its name with "
-            f"{', '.join(suffixes[:-1])} or {suffixes[-1]}."
+            f"{path} is no kind of file that can hold the model's {counted(count, 'output')}. End "
+            f"its name with {', '.join(suffixes[:-1])} or {suffixes[-1]}."
         )
     if path and path.suffix.lower() in IMAGES:
         check_writable(path, signature.outputs[0])

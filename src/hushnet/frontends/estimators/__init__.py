@@ -8,7 +8,8 @@ import numpy as np
 from hushnet.arrays import Array
 from hushnet.errors import ModelError, first_line, require_extra
 from hushnet.frontends.check import evenly_chosen
-from hushnet.frontends.estimators.steps import Steps, quietly
+from hushnet.frontends.estimators.convert import compares_doubles, is_trees
+from hushnet.frontends.estimators.steps import Steps, chain_of, quietly
 from hushnet.frontends.rows import CHECKED_ROWS, Imported, with_missing_allowed
 from hushnet.ir.forest import MISSING
 from hushnet.ir.graph import Graph
@@ -31,20 +32,33 @@ def from_estimator(model: Any, frame: Frame, *, in_the_clear: bool) -> Imported:
             f"The {type(model).__name__} can't predict. Fit it first; a pipeline must end in a "
             "classifier or a regressor."
         )
-    steps = Steps(model, in_the_clear=in_the_clear)
+    steps = Steps(model, _precision(model, frame), in_the_clear=in_the_clear)
     scores = steps.scores()
     graph, table = with_missing_allowed(
-        Graph([steps.input], [scores]), Table(steps.columns()), frame
+        Graph([steps.input], [scores]), Table(steps.columns(), steps.input.dtype), frame
     )
     if (classes := getattr(model, "classes_", None)) is not None:
         labels, label_type = labels_of(np.asarray(classes))
         table = replace(table, labels=labels, label_type=label_type)
-    rows = to_rows(table.columns, frame)
+    rows = to_rows(table, frame)
     table = _with_missing_as_the_estimator(model, steps, Imported(graph, rows, table))
-    rows = to_rows(table.columns, frame)
+    rows = to_rows(table, frame)
     (chosen,) = evenly_chosen([rows], CHECKED_ROWS)
     expected = _answers(model, steps.original_rows(chosen), bool(table.labels))
     return Imported(graph, rows, table).compared(chosen, *expected)
+
+
+def _precision(model: Any, frame: Frame) -> str:
+    """Trees need the very numbers that their library would compare."""
+    *earlier, (_, last) = chain_of("", model)
+    is_single = {getattr(column, "dtype", None) for column in frame.columns} == {
+        np.dtype("float32")
+    }
+    return (
+        "float64"
+        if compares_doubles(last) or (earlier and is_trees(last) and not is_single)
+        else "float32"
+    )
 
 
 def _with_missing_as_the_estimator(model: Any, steps: Steps, imported: Imported) -> Table:

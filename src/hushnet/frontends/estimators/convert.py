@@ -1,6 +1,7 @@
 """One step of a pipeline as ONNX-ML, by its library's converter."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,47 @@ from hushnet.errors import Error, first_line, require_extra
 from hushnet.ir.problems import Unsupported
 
 _OPSETS = {"": 15, "ai.onnx.ml": 3}
+
+
+def compares_doubles(step: Any) -> bool:
+    return hasattr(step, "_predictors") or hasattr(step, "booster_")
+
+
+def is_trees(step: Any) -> bool:
+    return compares_doubles(step) or any(
+        hasattr(step, n) for n in ("tree_", "estimators_", "get_booster")
+    )
+
+
+def has_log_link(step: Any) -> bool:
+    """The converter leaves out that of histogram boosting."""
+    return hasattr(step, "_predictors") and type(step._loss.link).__name__ == "LogLink"
+
+
+def _refuse_what_converts_wrongly(step: Any) -> None:
+    if np.ndim(getattr(step, "classes_", [0])[0]):
+        raise Unsupported("it predicts several labels at once", "one classifier for each label")
+    if getattr(step, "loss", "") == "modified_huber" and len(getattr(step, "classes_", ())) > 2:
+        raise Unsupported("its probabilities don't decide its labels", 'loss="log_loss"')
+    if type(step).__name__ == "QuantileTransformer":
+        raise Unsupported("its tables are too large to convert", "another scaler, or np.log1p")
+    types = step.get_booster().feature_types if hasattr(step, "get_booster") else None
+    if "c" in (types or ()) or np.any(getattr(step, "is_categorical_", False)):
+        raise Unsupported("it has categorical features of its own", "a OneHotEncoder before it")
+
+
+def _set_thresholds(
+    model: onnx.ModelProto, threshold: Callable[[int, int, int, float], float]
+) -> None:
+    """In double precision, from each node's tree, number, feature and rounded threshold."""
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
+    for node in (node for node in model.graph.node if node.op_type.startswith("TreeEnsemble")):
+        own = {attribute.name: attribute for attribute in node.attribute}
+        places = (own[f"nodes_{name}"].ints for name in ("treeids", "nodeids", "featureids"))
+        values = onnx.numpy_helper.from_array(
+            np.array([*map(threshold, *places, own["nodes_values"].floats)])
+        )
+        node.attribute.append(onnx.helper.make_attribute("nodes_values_as_tensor", values))
 
 
 def to_onnx(step: Any, width: int) -> onnx.ModelProto:
@@ -22,8 +64,7 @@ def to_onnx(step: Any, width: int) -> onnx.ModelProto:
         ),
         "sklearn",
     )
-    if np.ndim(getattr(step, "classes_", [0])[0]):
-        raise Unsupported("it predicts several labels at once", "one classifier for each label")
+    _refuse_what_converts_wrongly(step)
     try:
         model: onnx.ModelProto = _CONVERTERS[library](step, width)
     except (Error, Unsupported, MemoryError):
@@ -31,7 +72,7 @@ def to_onnx(step: Any, width: int) -> onnx.ModelProto:
     except Exception as error:  # The converters raise anything.
         raise Unsupported(
             f"it can't be converted to ONNX ({first_line(error)})",
-            "a step that the tabular page lists; or apply this one to the data yourself",
+            "simpler options for it; or, for a transformer, apply it to the data yourself",
         ) from error
     return model
 
@@ -46,6 +87,9 @@ def _from_sklearn(step: Any, width: int) -> Any:
     inputs = [("x", FloatTensorType([None, width]))]
     model = convert_sklearn(step, initial_types=inputs, target_opset=_OPSETS)
     _route_missing_values(model, step)
+    if compares_doubles(step):
+        trees = [tree.nodes["num_threshold"] for own in step._predictors for tree in own]
+        _set_thresholds(model, lambda tree, node, _, __: trees[tree][node])
     return model
 
 
@@ -69,15 +113,13 @@ def _tools(width: int) -> tuple[Any, list[tuple[str, Any]]]:
 
 def _from_xgboost(step: Any, width: int) -> Any:
     tools, inputs = _tools(width)
-    if "c" in (step.get_booster().feature_types or ()):
-        raise Unsupported("it has categorical features of its own", "a OneHotEncoder before it")
     if not np.isnan(step.missing):
         raise Unsupported(f"it takes {step.missing} for a missing value", "missing=np.nan")
     # The converter knows features only by number, and would keep trees past an early stop.
     step = copy.deepcopy(step)
     if (best := getattr(step, "best_iteration", None)) is not None:
         step._Booster = step.get_booster()[: best + 1]
-    step.get_booster().feature_names = None
+    step.get_booster().feature_names = step.get_booster().feature_types = None
     return tools.convert_xgboost(step, initial_types=inputs)
 
 
@@ -86,7 +128,17 @@ def _from_lightgbm(step: Any, width: int) -> Any:
     if hasattr(step, "classes_"):
         step = copy.copy(step)
         step._classes = np.arange(len(step.classes_))
-    return tools.convert_lightgbm(step, initial_types=inputs)
+    model, exact = tools.convert_lightgbm(step, initial_types=inputs), {}
+    nodes = [tree["tree_structure"] for tree in step.booster_.dump_model()["tree_info"]]
+    for node in nodes:
+        if "split_feature" in node:
+            nodes += [node["left_child"], node["right_child"]]
+            if node["decision_type"] == "<=":
+                exact[node["split_feature"], float(np.float32(node["threshold"]))] = node[
+                    "threshold"
+                ]
+    _set_thresholds(model, lambda _, __, feature, rounded: exact.get((feature, rounded), rounded))
+    return model
 
 
 _CONVERTERS = {"sklearn": _from_sklearn, "xgboost": _from_xgboost, "lightgbm": _from_lightgbm}

@@ -14,7 +14,8 @@ import numpy as np
 
 from hushnet.arrays import Array
 from hushnet.errors import first_line, require_extra
-from hushnet.frontends.estimators.convert import to_onnx
+from hushnet.frontends.estimators.columnwise import columnwise
+from hushnet.frontends.estimators.convert import has_log_link, to_onnx
 from hushnet.frontends.onnx.tables import scores_graph
 from hushnet.frontends.rows import graft, missing_restored, row_input
 from hushnet.ir import build
@@ -27,6 +28,7 @@ from hushnet.tabular.cells import category_key, is_blank
 from hushnet.tabular.records import Column
 
 _MOST_TABLE_CELLS = 2**26
+_SPARSE_FLAGS = ("sparse_output", "sparse_output_")
 _Chain = list[tuple[str, Any]]
 
 
@@ -45,11 +47,11 @@ class _Raw:
     names: Sequence[str] | None
 
 
-def _chain(name: str, step: Any) -> _Chain:
+def chain_of(name: str, step: Any) -> _Chain:
     """A pipeline's steps, however they are nested."""
     if hasattr(step, "steps"):
         prefix = f"{name}." * bool(name)
-        return [pair for own, inner in step.steps for pair in _chain(prefix + own, inner)]
+        return [pair for own, inner in step.steps for pair in chain_of(prefix + own, inner)]
     is_identity = type(step).__name__ == "FunctionTransformer" and step.func is None
     is_nothing = step is None or isinstance(step, str) or is_identity
     return (
@@ -74,17 +76,19 @@ def _selected(selection: Any, names: Sequence[str] | None, count: int) -> list[i
 
 
 class Steps:
-    def __init__(self, model: Any, *, in_the_clear: bool) -> None:
+    def __init__(self, model: Any, dtype: str, *, in_the_clear: bool) -> None:
         self._model, self._in_the_clear = model, in_the_clear
         self._names = _feature_names(model)
-        self.input = row_input(model.n_features_in_)
+        self.input = row_input(model.n_features_in_, dtype)
         self._row = missing_restored(self.input)
         self._categories: dict[int, list[Any]] = {}
+        self._coded: list[int] = []
+        """Columns of pandas categories, which LightGBM takes as they are."""
         self._as_numbers: set[int] = set()
         self._problems = Problems("on the device") if in_the_clear else Problems()
 
     def scores(self) -> Node:
-        x = self._through(_chain("", self._model), _Raw(range(self.input.size), self._names))
+        x = self._through(chain_of("", self._model), _Raw(range(self.input.size), self._names))
         self._problems.raise_if_any()
         return x
 
@@ -102,10 +106,18 @@ class Steps:
         cells = []
         for number, own in enumerate(rows.T):
             if (known := self._categories.get(number)) is None:
-                cells.append(np.where(own == MISSING, np.nan, own).astype(np.float64))
+                cells.append(np.where(own == MISSING, np.nan, own).astype(own.dtype))
             else:
                 cells.append(_with_odd_ones(known)[own.astype(int)])
-        return _as_table(cells, self._names)
+        table = _as_table(cells, self._names)
+        for number in self._coded:
+            pandas = require_extra("pandas", "sklearn", "A categorical column")
+            known, codes = self._categories[number], rows[:, number].astype(int)
+            table.isetitem(
+                number,
+                pandas.Categorical.from_codes(np.where(codes < len(known), codes, -1), known),
+            )
+        return table
 
     def _numbers(self, x: _Raw | Node) -> Node:
         if isinstance(x, Node):
@@ -130,7 +142,8 @@ class Steps:
                 elif _is_branching(step):
                     made = self._branches(name, step, x)
                 else:
-                    made = self._converted(origin, step, self._numbers(x))
+                    given = self._as_the_library_reads(step, x, [s for _, s in chain[:place]])
+                    made = columnwise(step, given) or self._converted(origin, step, given)
                 stamp([made], origin)
             if made is None:
                 self._problems.raise_if_any()
@@ -150,10 +163,32 @@ class Steps:
                 given: _Raw | Node = build.take(x, 0, places)
             else:
                 given = _Raw([x.numbers[i] for i in places], names and [names[i] for i in places])
-            part = self._through(_chain(f"{name}.{own}", inner), given)
+            part = self._through(chain_of(f"{name}.{own}", inner), given)
             weight = (step.transformer_weights or {}).get(own)
-            parts.append(part if weight is None else part * weight)
+            parts.append(build.cast(part if weight is None else part * weight, self.input.dtype))
         return build.concat(parts, 0)
+
+    def _as_the_library_reads(self, step: Any, x: _Raw | Node, earlier: Sequence[Any]) -> Node:
+        booster = getattr(step, "booster_", None)
+        if isinstance(x, _Raw) and (knowns := getattr(booster, "pandas_categorical", None)):
+            self._coded = [
+                x.numbers[place] for place in step.booster_.params.get("categorical_column", ())
+            ]
+            if len(self._coded) != len(knowns):
+                raise Unsupported(
+                    "only some of its category columns are categorical", "an encoder before it"
+                )
+            self._categories |= dict(zip(self._coded, knowns, strict=True))
+            self._as_numbers.update(x.numbers)
+            counts = np.array([len(self._categories.get(n, ())) or np.nan for n in x.numbers])
+            own = build.take(self._row, 0, x.numbers)
+            return build.where(elementwise("greater", own, counts - 0.5), np.nan, own)
+        own = self._numbers(x)
+        is_sparse = any(getattr(s, name, False) is True for s in earlier for name in _SPARSE_FLAGS)
+        # XGBoost takes what a sparse matrix leaves out for missing.
+        if is_sparse and hasattr(step, "get_booster"):
+            return build.where(elementwise("equal", own, 0), np.nan, own)
+        return own
 
     def _converted(self, origin: Origin, step: Any, x: Node) -> Node:
         with quietly():
@@ -161,10 +196,10 @@ class Steps:
         graph = scores_graph(proto, [x.size], in_the_clear=self._in_the_clear, origin=origin)[0]
         # A step that treats each column by itself holds only statistics, and is the client's.
         mixes = hasattr(step, "predict") or any(isinstance(n.op, MatMul) for n in graph.nodes)
-        y = reshape(graft(graph, [x], origin, has_weights=mixes)[0], (-1,))
-        if getattr(step, "add_indicator", False):
-            flags = elementwise("is_nan", build.take(x, 0, step.indicator_.features_))
-            y = build.concat([y, build.cast(flags, "float32")], 0)
+        given = [build.cast(x, graph.inputs[0].dtype)]
+        y = reshape(graft(graph, given, origin, has_weights=mixes)[0], (-1,))
+        if has_log_link(step):
+            return elementwise("exp", y)
         # One decision stands for two classes, as it does in scikit-learn.
         is_pair = y.size == 2 and hasattr(step, "classes_") and not hasattr(step, "predict_proba")
         return build.take(y, 0, [1]) if is_pair else y
@@ -216,13 +251,13 @@ class Steps:
             # Only the results that this column moves are looked up.
             moved = np.flatnonzero((np.where(np.isinf(table), base, table) != base).any(0))
             code = build.cast(build.take(self.input, 0, number), "int64")
-            values = constant(table[:, moved], "float32")
+            values = constant(table[:, moved], self.input.dtype)
             parts.append((moved, build.composite(Gather(0), values, code)))
         order = np.full(base.size, -1)
         order[np.concatenate([moved for moved, _ in parts])] = np.arange(
             sum(len(m) for m, _ in parts)
         )
-        fixed = constant(base[order < 0], "float32")
+        fixed = constant(base[order < 0], self.input.dtype)
         order[order < 0] = order.max() + 1 + np.arange(fixed.size)
         return build.take(build.concat([*(part for _, part in parts), fixed], 0), 0, order)
 
@@ -247,7 +282,9 @@ def _with_odd_ones(known: Sequence[Any]) -> Array:
 def _as_table(columns: Sequence[Array], names: Sequence[str] | None) -> Any:
     columns = [
         c
-        if any(isinstance(x, str) for x in c) or np.isnan(c.astype(float)).all()
+        if c.dtype != object
+        or any(isinstance(x, str) for x in c)
+        or np.isnan(c.astype(float)).all()
         else c.astype(float)
         for c in columns
     ]

@@ -1,5 +1,7 @@
 """Walks an ONNX graph, and gathers all of its problems before it gives up."""
 
+from dataclasses import replace
+
 import onnx_ir
 from onnx_ir.passes.common import InlinePass
 from onnx_ir.traversal import RecursiveGraphIterator
@@ -64,6 +66,8 @@ class _Walk:
         from_pytorch = original.model.producer_name == "pytorch"
         self.context = opset, original.exported_batch, from_pytorch, in_the_clear
         self.origin = original.origin
+        self.calls: dict[Origin, list[Origin]] = {}
+        self.order: dict[Origin, int] = {}
         self.known: dict[onnx_ir.Value, Known] = {}
         self.problems = Problems("on the device") if in_the_clear else Problems()
 
@@ -76,7 +80,7 @@ class _Walk:
 
     def through(self, graph: onnx_ir.Graph) -> list[Known]:
         for number, node in _live_nodes(graph):
-            origin = self.origin or origin_of(node, number)
+            origin = self.origin or self.call_of(origin_of(node, number), node)
             try:
                 results = self.branch(node) if node.op_type == "If" else self.apply(node)
                 for result in results.values():
@@ -87,6 +91,19 @@ class _Walk:
                     self.problems.add(origin, problem)
                 self.known |= _stand_ins(node)
         return list(map(self.resolve, graph.outputs))
+
+    def call_of(self, origin: Origin, node: onnx_ir.Node) -> Origin:
+        """A layer that is called again, on what came of it, counts as another one."""
+        calls = self.calls.setdefault(origin, [origin])
+        own = self.order.setdefault(calls[-1], len(self.order))
+        sources = (self.known.get(value) for value in node.inputs if value)
+        if any(
+            isinstance(x, Node) and x.secret and self.order.get(x.origin, -1) > own for x in sources
+        ):
+            where = f"{origin.location}, call {len(calls) + 1}".removeprefix(", ")
+            calls.append(replace(origin, location=where))
+            self.order[calls[-1]] = len(self.order)
+        return calls[-1]
 
     def site(self, node: onnx_ir.Node) -> Site:
         inputs = [None if value is None else self.resolve(value) for value in node.inputs]

@@ -64,10 +64,11 @@ def declared_inputs(proto: onnx.ModelProto, public: Mapping[str, Array]) -> list
 
 def read_model(path: Path) -> onnx.ModelProto:
     with reporting("read", path), path.open("rb") as file:
-        if file.read(2) in (b"PK", b"\x80\x02", b"\x80\x04"):
+        if file.read(2) in (b"PK", b"\x80\x02", b"\x80\x04", b"\x80\x05"):
             raise ModelError(
-                f"{path} is an archive or a pickle, such as a PyTorch checkpoint, and not ONNX. "
-                "Export it with torch.onnx.export, or pass the module to hushnet.compile."
+                f"{path} is an archive or a pickle, such as a PyTorch checkpoint or a joblib file, "
+                "and not ONNX. Export it to ONNX; or load it in Python, and pass it to "
+                "hushnet.compile."
             )
     try:
         return onnx.load(path, format="protobuf")

@@ -24,8 +24,10 @@ from hushnet.frontends.rows import (
 )
 from hushnet.ir import build
 from hushnet.ir.forest import MISSING
-from hushnet.ir.graph import Graph, Node, reshape, stamp
+from hushnet.ir.graph import Graph, Node, clone, constant, reshape, stamp
+from hushnet.ir.operators import MatMul
 from hushnet.ir.problems import Origin
+from hushnet.passes.rewrite import rewrite
 from hushnet.tabular.cells import to_rows
 from hushnet.tabular.frames import Frame
 from hushnet.tabular.records import Column, Table, labels_of
@@ -108,7 +110,16 @@ def scores_graph(
             f"The model has {len(graph.outputs)} outputs. One that takes a table needs just one, "
             "or a label and scores."
         )
+    if any(node.op_type == "SVMClassifier" for node in proto.graph.node):
+        graph = rewrite(graph, _without_stray_weights)
     return graph, labels, texts
+
+
+def _without_stray_weights(node: Node, inputs: Sequence[Node]) -> Node | None:
+    """The constants with which an SVM's votes are counted would keep that work on the server."""
+    if any(isinstance(x.op, MatMul) for x in (node, *inputs)):
+        return None
+    return clone(node, (x if x.secret else constant(x.value) for x in inputs))
 
 
 def input_widths(proto: onnx.ModelProto) -> dict[str, int | None]:
@@ -143,7 +154,7 @@ def from_onnx_table(proto: onnx.ModelProto, frame: Frame, *, in_the_clear: bool)
         _column(name, dtype, texts)
         for name, dtype in zip(names, np.repeat(dtypes, widths), strict=True)
     ]
-    x = row_input(len(columns))
+    x = row_input(len(columns), dtype := "float64" if "float64" in dtypes else "float32")
     parts: list[Node] = [
         build.cast(reshape(part, node.shape), node.dtype)
         for part, node in zip(
@@ -152,8 +163,8 @@ def from_onnx_table(proto: onnx.ModelProto, frame: Frame, *, in_the_clear: bool)
     ]
     scores = reshape(graft(inner, parts)[0], (-1,))
     stamp([*parts, scores], Origin("columns", "Input"))
-    graph, table = with_missing_allowed(Graph([x], [scores]), Table(tuple(columns)), frame)
-    rows = to_rows(table.columns, frame)
+    graph, table = with_missing_allowed(Graph([x], [scores]), Table(tuple(columns), dtype), frame)
+    rows = to_rows(table, frame)
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         """The original's label, if it has one, and then its scores."""

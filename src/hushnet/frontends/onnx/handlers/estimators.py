@@ -12,8 +12,8 @@ from hushnet.ir.graph import Node, constant, elementwise, reshape
 from hushnet.ir.problems import Unsupported
 
 
-def as_rows(x: Node) -> Node:
-    return build.cast(x if x.rank > 1 else reshape(x, (1, -1)), "float32")
+def as_rows(x: Node, dtype: str = "float32") -> Node:
+    return build.cast(x if x.rank > 1 else reshape(x, (1, -1)), dtype)
 
 
 def post_transformed(site: Site, scores: Node) -> Node:

@@ -32,18 +32,21 @@ def _numbers(site: Site, name: str, default: Any = None) -> Array:
     return np.asarray(listed if tensor is None else tensor.numpy(), np.float64)
 
 
-def _at_most(value: float) -> np.float32:
-    """The largest float32 that is."""
+def _at_most(value: float, dtype: str) -> float:
+    """The largest number of that type that is."""
     with np.errstate(over="ignore"):
-        nearest = np.float32(value)
-    return nearest if float(nearest) <= value else np.nextafter(nearest, np.float32(-np.inf))
+        nearest = np.array(value, dtype)
+    return float(
+        nearest if float(nearest) <= value else np.nextafter(nearest, np.array(-np.inf, dtype))
+    )
 
 
 class _Branches:
     """Numbers each distinct comparison, test and path as it is first met."""
 
-    def __init__(self, outputs: int) -> None:
-        self.comparisons: dict[tuple[int, np.float32, bool], int] = {}
+    def __init__(self, outputs: int, dtype: str) -> None:
+        self.dtype = dtype
+        self.comparisons: dict[tuple[int, float, bool], int] = {}
         self.tests: dict[tuple[int, int], int] = {}
         self.paths: dict[frozenset[int], Array] = defaultdict(lambda: np.zeros(outputs))
 
@@ -53,7 +56,7 @@ class _Branches:
             # A missing value is unequal to any.
             is_true = missing_is_true or mode == "BRANCH_NEQ"
             return -self.literal(_NEGATED[mode], feature, value, not is_true)
-        above, from_on = _at_most(value), _at_most(np.nextafter(value, -np.inf))
+        above, from_on = (_at_most(x, self.dtype) for x in (value, np.nextafter(value, -np.inf)))
         ends = {"BRANCH_GT": [above], "BRANCH_GTE": [from_on], "BRANCH_EQ": [from_on, above]}
         if mode not in ends or np.isnan(value):
             raise Unsupported(f"a node has the mode {mode!r} and the threshold {value}")
@@ -74,7 +77,13 @@ class _Branches:
             row[: len(path)] = sorted(path)
         features, thresholds, missing = map(np.array, zip(*self.comparisons, strict=True))
         tests, values = np.array(list(self.tests)), np.array(list(paths.values()))
-        return Forest(features, thresholds, missing, tests, places, values, base, low, high)
+        return Forest(
+            features, thresholds.astype(self.dtype), missing, tests, places, values, base, low, high
+        )
+
+
+def _compared_as(site: Site) -> str:
+    return "float64" if site[0].dtype == "float64" else "float32"
 
 
 def _too_large() -> Unsupported:
@@ -104,7 +113,11 @@ def _forest(site: Site, leaves: dict[_Key, Array], base: Array, *, average: bool
     missing = site.attribute("nodes_missing_value_tracks_true", None) or [0] * len(ids)
     place = {key: i for i, key in enumerate(zip(trees, ids, strict=True))}
     roots = dict(reversed(place))
-    branches, share, steps = _Branches(len(base)), 1 / len(roots) if average else 1, 0
+    branches, share, steps = (
+        _Branches(len(base), _compared_as(site)),
+        1 / len(roots) if average else 1,
+        0,
+    )
     base, low, high = base.copy(), base.copy(), base.copy()
     for tree, root in roots.items():
         reached, seen = [], 0
@@ -132,9 +145,9 @@ def _forest(site: Site, leaves: dict[_Key, Array], base: Array, *, average: bool
 def _sums(site: Site, prefix: str, outputs: int, base: Iterable[float], *, average: bool) -> Node:
     start = np.broadcast_to(np.array([*base] or [0.0]), outputs)
     op = _forest(site, _leaves(site, prefix, outputs), start, average=average)
-    x = as_rows(site[0])
+    x = as_rows(site[0], _compared_as(site))
     op.infer(x.shape)
-    return forest_as_primitives(op, x) if site.in_the_clear else make(op, x)
+    return forest_as_primitives(op, x) if site.in_the_clear else make(op, x, dtype="float32")
 
 
 @handles("TreeEnsembleRegressor")
