@@ -38,6 +38,9 @@ def cases():
     yield "Convolutions, 8x10", *convolutions(8, 8, 10), five, False
     yield "Convolutions, 20x40", *convolutions(8, 20, 40), five, False
     yield "Convolutions, 20x40, workdir", *convolutions(8, 20, 40), five, True
+    ckks = hushnet.Encrypted(scheme="ckks")
+    yield "Convolutions, 20x40, CKKS", *convolutions(8, 20, 40), ckks, False
+    yield "`style_net`, CKKS", workloads.style_net(), torch.rand(32, 3, 32, 32), ckks, False
 
 
 def evaluate(folder: Path, on_disk: bool) -> None:

@@ -31,6 +31,7 @@ def module(model):
     return compile_onnx_model(model, X, rounding_threshold_bits=APPROXIMATE)
 
 
+@pytest.mark.slow
 def test_the_unet_script():
     model, images = workloads.quant_unet(width=2, depth=2), torch.rand(34, 1, 8, 8)
     module = compile_brevitas_qat_model(

@@ -12,6 +12,8 @@ import pytest
 import torch
 from llama_support import tiny_llama
 from packed_support import key_list, use_toy_ring
+from sklearn.ensemble import RandomForestClassifier
+from tabular_support import messy, preprocessed
 from torch import nn
 
 import hushnet
@@ -135,6 +137,15 @@ def write_packed(folder):
         (folder / "toy" / "reply.hush").write_bytes(reply)
 
 
+def write_tabular(folder):
+    train, test, y = messy()
+    model = preprocessed(RandomForestClassifier(2, max_depth=2, random_state=0)).fit(train, y)
+    write(hushnet.compile(model, train), folder, test[:1], with_keys=False)
+    hushnet.compile(model, train, hushnet.Device(backends=["native"])).save(folder / "device.hush")
+    test[:20].to_csv(folder / "rows.csv", index=False)
+    np.save(folder / "y.npy", model.predict_proba(test[:20]))
+
+
 if __name__ == "__main__":
     version = Path(__file__).parent / f"v{VERSION}"
     kinds = {
@@ -142,6 +153,7 @@ if __name__ == "__main__":
         version / "device": write_device,
         version / "hybrid": write_hybrid,
         version / "packed": write_packed,
+        version / "tabular": write_tabular,
     }
     for folder, write_kind in kinds.items():
         if not folder.exists():

@@ -234,3 +234,10 @@ def test_images_as_cameras_and_editors_save_them(inverter):
     Path("cut.png").write_bytes(Path("a.png").read_bytes()[:60])
     with pytest.raises(hushnet.FormatError, match="can't be read as a PNG or JPEG"):
         command("run", "m.hush", "cut.png")
+
+
+def test_a_batch_of_images_never_replaces_its_inputs(inverter):
+    inverter(3, 4, 6)
+    command("run", "m.hush", "a.png", "a.png", "-o", "b.png")
+    with pytest.raises(hushnet.InputError, match="would destroy"):
+        command("run", "m.hush", "b-1.png", "b-2.png", "-o", "b.png")

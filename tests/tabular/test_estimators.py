@@ -150,7 +150,8 @@ def test_a_pipeline_with_text_and_holes(pipeline, tmp_path):
         ]
     )
     np.testing.assert_allclose(program.predict_proba(rows), model.predict_proba(rows), atol=0.02)
-    assert_agrees(hushnet.compile(model, messy()[0], hushnet.Device()), model, test, least=1)
+    for target in (hushnet.Device(), hushnet.Hybrid()):
+        assert_agrees(hushnet.compile(model, messy()[0], target), model, test[:40], least=1)
     assert [region.nodes for region in program.regions if region.backend == "tfhe"] == [("model",)]
 
 

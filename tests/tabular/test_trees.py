@@ -1,6 +1,9 @@
 """Trees under encryption: exact at their thresholds, shared, and secret."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from hypothesis import given
@@ -193,3 +196,18 @@ def test_the_libraries_own_ways_with_categories_and_holes():
         np.testing.assert_allclose(
             program.predict(test, simulate=True), model.predict(test[columns]), atol=0.01
         )
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parents[1].glob("golden/v*/tabular")))
+def test_golden_files_still_work(folder):
+    rows, y = pd.read_csv(folder / "rows.csv"), np.load(folder / "y.npy")
+    for name in ("device.hush", "program.hush"):
+        program = hushnet.load(folder / name)
+        np.testing.assert_allclose(program.predict_proba(rows, simulate=True), y, atol=0.02)
+    client = hushnet.Client.load(folder / "client")
+    assert list(client.classes) == ["benign", "malignant"]
+    for reply in (
+        folder / "reply.hush",
+        program.evaluate(folder / "request.hush", client.evaluation_keys()),
+    ):
+        np.testing.assert_allclose(client.decrypt(reply), y[:1], atol=0.02)

@@ -1,6 +1,5 @@
 """`hushnet compile`."""
 
-import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,11 +10,7 @@ import typer
 from hushnet import compiler
 from hushnet.cli import options
 from hushnet.cli.commands import announce
-from hushnet.cli.files.images import Pixels
-from hushnet.cli.files.inputs import SHEETS, has_suffix, read_input, read_inputs, without
-from hushnet.cli.files.sheets import read_sheet
 from hushnet.errors import InputError
-from hushnet.tabular.signature import Signature, Value
 from hushnet.targets import Device, Encrypted, Hybrid
 
 
@@ -32,6 +27,12 @@ def _parse_bits(text: str | None, default: int | None) -> int | None:
     if text is not None and text.lower() != "float" and not re.fullmatch("[0-9]{1,2}", text):
         raise InputError(f"--bits takes a whole number, or float; it is {text!r}.")
     return default if text is None else int(text) if text.isdigit() else None
+
+
+def _parse_public(pairs: Sequence[str]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise InputError("--public takes NAME=FILE, as in --public edge_index=edges.npy.")
+    return dict(pair.split("=", 1) for pair in pairs)
 
 
 def compile(
@@ -123,16 +124,12 @@ def compile(
     if is_onnx:
         _refuse(_given(context=context), "is for language models")
         output = output or path.with_suffix(".hush")
-        if not all("=" in pair for pair in public or ()):
-            raise InputError("--public takes NAME=FILE, as in --public edge_index=edges.npy.")
-        files, pixels = (
-            dict(pair.split("=", 1) for pair in public or ()),
-            options.parse_pixels(pixel_range, resize),
-        )
-        from hushnet.frontends.onnx.model import read_model  # ONNX is slow to import.
+        from hushnet.cli.files.calibration import read_model_and_data  # ONNX is slow to import.
 
-        proto = read_model(path)
-        samples, fixed = _calibration(proto, calibration or [], files, pixels, drop or ())
+        files, pixels = _parse_public(public or ()), options.parse_pixels(pixel_range, resize)
+        proto, samples, fixed = read_model_and_data(
+            path, calibration or (), files, pixels, drop or ()
+        )
         options.check_destination(output, path, *calibration or (), *files.values())
         program = compiler.compile(proto, samples, chosen, public=fixed)
     else:
@@ -144,28 +141,3 @@ def compile(
     program.save(output)
     print(program.report())
     announce(output)
-
-
-def _calibration(
-    proto: Any, files: list[str], public: dict[str, str], pixels: Pixels, dropped: Sequence[str]
-) -> tuple[Any, dict[str, Any]]:
-    """With the public inputs. A table's column names are kept, so that later files go by name."""
-    from hushnet.frontends.onnx.model import declared_inputs
-    from hushnet.frontends.onnx.tables import is_tabular
-
-    fixed = {
-        name: read_input(file, Value(name, (0,), "float32"), pixels)
-        for name, file in public.items()
-    }
-    inputs = declared_inputs(proto, fixed)
-    has_one_row = len(inputs) == 1 and len(inputs[0].shape) == 1 and len(proto.graph.output) == 1
-    if (
-        len(files) == 1
-        and has_suffix(files[0], SHEETS)
-        and not fixed
-        and (has_one_row or is_tabular(proto))
-    ):
-        names = [x.name for x in inputs] if len(inputs) > 1 else []
-        width = sum(math.prod(x.shape) for x in inputs) + len(dropped)
-        return without(read_sheet(Path(files[0]), names, width), dropped), fixed
-    return tuple(read_inputs(files, Signature(tuple(inputs), (), None), pixels, dropped)), fixed

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from hushnet.cli.files.images import Pixels
+from hushnet.cli.files.inputs import IMAGES, has_suffix
 from hushnet.errors import InputError
 from hushnet.remote import Remote, connect
 from hushnet.runtime.files import reporting
@@ -124,6 +125,12 @@ def check_destination(output: Path | None, *sources: str | Path | None) -> None:
         ]
         files = [
             file for path in paths for file in (path, path / "secret.hush", path / "client.hush")
+        ]
+        # A batch of images is written under numbered names.
+        files += [
+            path.with_stem(re.sub(r"-\d+$", "", path.stem) or "-")
+            for path in paths
+            if has_suffix(path, IMAGES)
         ]
         if output.resolve() in (file.resolve() for file in files):
             raise InputError(

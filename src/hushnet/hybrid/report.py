@@ -12,8 +12,8 @@ from hushnet.device import report as device_report
 from hushnet.encrypted.scheme import HEADER_BYTES
 from hushnet.errors import counted
 from hushnet.hybrid.client import tiles_per_request
+from hushnet.hybrid.linear_server import MOST_KEPT_BYTES
 from hushnet.hybrid.records import HybridRecord
-from hushnet.hybrid.server import MOST_KEPT_BYTES
 from hushnet.records import ProgramRecord
 from hushnet.runtime import units
 

@@ -133,11 +133,10 @@ def read_sheet(path: Path, names: Sequence[str] = (), width: int = 0) -> Frame:
     )
     for number, cells in body:
         if len(cells) < count or _filled(cells) > count:
+            found = counted(max(_filled(cells), min(len(cells), count)), "cell")
+            usual = "the header has" if has_header else "others have"
             raise FormatError(
-                f"{path}, row {number}: it has "
-                f"{counted(max(_filled(cells), min(len(cells), count)), 'cell')}, and "
-                f"{'the header has' if has_header else 'others have'} {count}. Check its "
-                "separators "
+                f"{path}, row {number}: it has {found}, and {usual} {count}. Check its separators "
                 f"({separator!r}) and quotes; a decimal comma needs quotes, or semicolons between "
                 "cells."
             )

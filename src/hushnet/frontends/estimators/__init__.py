@@ -8,8 +8,8 @@ import numpy as np
 from hushnet.arrays import Array
 from hushnet.errors import ModelError, first_line, require_extra
 from hushnet.frontends.check import evenly_chosen
-from hushnet.frontends.estimators.convert import compares_doubles, is_trees
-from hushnet.frontends.estimators.steps import Steps, chain_of, quietly
+from hushnet.frontends.estimators.convert import compares_doubles, is_trees, quietly
+from hushnet.frontends.estimators.steps import Steps, chain_of
 from hushnet.frontends.rows import CHECKED_ROWS, Imported, with_missing_allowed
 from hushnet.ir.forest import MISSING
 from hushnet.ir.graph import Graph

@@ -1,7 +1,9 @@
 """One step of a pipeline as ONNX-ML, by its library's converter."""
 
 import copy
+import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,11 @@ from hushnet.errors import Error, first_line, require_extra
 from hushnet.ir.problems import Unsupported
 
 _OPSETS = {"": 15, "ai.onnx.ml": 3}
+
+
+def quietly() -> AbstractContextManager[None]:
+    """The libraries warn of names and unknown categories, which are hushnet's doing here."""
+    return warnings.catch_warnings(action="ignore")
 
 
 def compares_doubles(step: Any) -> bool:

@@ -1,42 +1,28 @@
-"""Builds a pipeline's graph, with each step as a layer under its own name.
+"""Builds a pipeline's graph, with each step as a layer under its own name."""
 
-Steps on numbers go through ONNX-ML. The converters mishandle text with missing values, so an
-encoder, with the steps before it, is instead asked for its result for each category.
-"""
-
-import contextlib
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hushnet.arrays import Array
-from hushnet.errors import first_line, require_extra
+from hushnet.errors import require_extra
 from hushnet.frontends.estimators.columnwise import columnwise
-from hushnet.frontends.estimators.convert import has_log_link, to_onnx
+from hushnet.frontends.estimators.convert import has_log_link, quietly, to_onnx
+from hushnet.frontends.estimators.encoders import as_table, categories_of, encoded, with_odd_ones
 from hushnet.frontends.onnx.tables import scores_graph
 from hushnet.frontends.rows import graft, missing_restored, row_input
 from hushnet.ir import build
-from hushnet.ir.composites import Gather
 from hushnet.ir.forest import MISSING
-from hushnet.ir.graph import Node, constant, elementwise, reshape, stamp
+from hushnet.ir.graph import Node, elementwise, reshape, stamp
 from hushnet.ir.operators import MatMul
 from hushnet.ir.problems import Origin, Problems, Unsupported, printable
-from hushnet.tabular.cells import category_key, is_blank
+from hushnet.tabular.cells import category_key
 from hushnet.tabular.records import Column
 
-_MOST_TABLE_CELLS = 2**26
 _SPARSE_FLAGS = ("sparse_output", "sparse_output_")
 _Chain = list[tuple[str, Any]]
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """The libraries warn of names and unknown categories, which are hushnet's doing here."""
-    with warnings.catch_warnings(action="ignore"):
-        yield
 
 
 @dataclass(frozen=True)
@@ -53,12 +39,9 @@ def chain_of(name: str, step: Any) -> _Chain:
         prefix = f"{name}." * bool(name)
         return [pair for own, inner in step.steps for pair in chain_of(prefix + own, inner)]
     is_identity = type(step).__name__ == "FunctionTransformer" and step.func is None
-    is_nothing = step is None or isinstance(step, str) or is_identity
-    return (
-        []
-        if is_nothing
-        else [(name or type(step).__name__, getattr(step, "best_estimator_", step))]
-    )
+    if step is None or isinstance(step, str) or is_identity:
+        return []
+    return [(name or type(step).__name__, getattr(step, "best_estimator_", step))]
 
 
 def _selected(selection: Any, names: Sequence[str] | None, count: int) -> list[int]:
@@ -108,8 +91,8 @@ class Steps:
             if (known := self._categories.get(number)) is None:
                 cells.append(np.where(own == MISSING, np.nan, own).astype(own.dtype))
             else:
-                cells.append(_with_odd_ones(known)[own.astype(int)])
-        table = _as_table(cells, self._names)
+                cells.append(with_odd_ones(known)[own.astype(int)])
+        table = as_table(cells, self._names)
         for number in self._coded:
             pandas = require_extra("pandas", "sklearn", "A categorical column")
             known, codes = self._categories[number], rows[:, number].astype(int)
@@ -138,7 +121,7 @@ class Steps:
                 continue
             with self._problems.at(origin):
                 if hasattr(step, "categories_"):
-                    made = self._tabulated(chain[: place + 1], x)
+                    made = self._encoded([s for _, s in chain[: place + 1]], x)
                 elif _is_branching(step):
                     made = self._branches(name, step, x)
                 else:
@@ -204,62 +187,21 @@ class Steps:
         is_pair = y.size == 2 and hasattr(step, "classes_") and not hasattr(step, "predict_proba")
         return build.take(y, 0, [1]) if is_pair else y
 
-    def _tabulated(self, chain: _Chain, x: _Raw | Node) -> Node:
-        """Each of an encoder's results depends on one column, so each column gets a table."""
-        encoder = chain[-1][1]
-        if (
-            isinstance(x, Node)
-            or len(encoder.categories_) != len(x.numbers)
-            or not all(type(step).__name__ == "SimpleImputer" for _, step in chain[:-1])
-        ):
+    def _encoded(self, steps: Sequence[Any], x: _Raw | Node) -> Node:
+        knowns, has_others = (
+            categories_of(steps[-1]),
+            {type(s).__name__ for s in steps[:-1]} - {"SimpleImputer"},
+        )
+        if isinstance(x, Node) or len(knowns) != len(x.numbers) or has_others:
             raise Unsupported(
                 "only imputers may come before an encoder", "put it earlier in the pipeline"
             )
-        if not self._as_numbers.isdisjoint(x.numbers) or self._categories.keys() & {*x.numbers}:
+        if not (self._as_numbers | self._categories.keys()).isdisjoint(x.numbers):
             raise Unsupported(
                 "a column is encoded and also used otherwise", "a copy of that column"
             )
-        knowns = [
-            [c for c in own if isinstance(c, str) or not is_blank(c)] for own in encoder.categories_
-        ]
-        if not all(knowns):
-            raise Unsupported("one of its columns has no categories", "leave that column out")
-
-        def results(column: int, cells: Array) -> Array:
-            table = [np.repeat(_with_odd_ones(own)[:1], len(cells)) for own in knowns]
-            data = _as_table([*table[:column], cells, *table[column + 1 :]], x.names)
-            with quietly():
-                for _, step in chain:
-                    data = step.transform(data)
-            return np.asarray(data.toarray() if hasattr(data, "toarray") else data, np.float64)
-
-        base, parts = np.zeros(0), []
-        for column, (number, known) in enumerate(zip(x.numbers, knowns, strict=True)):
-            if len(known) * sum(map(len, knowns)) > _MOST_TABLE_CELLS:
-                raise Unsupported(f"a column has {len(known):,} categories", "max_categories=")
-            cells, self._categories[number] = _with_odd_ones(known), known
-            try:
-                rows = [results(column, cells[:-2])]
-            except Exception as error:
-                raise Unsupported(f"it fails on its own categories: {first_line(error)}") from error
-            for odd in (cells[-2:-1], cells[-1:]):
-                try:
-                    rows.append(results(column, odd))
-                except (ValueError, TypeError):
-                    rows.append(np.full_like(rows[0][:1], np.inf))
-            base, table = rows[0][0], np.concatenate(rows)
-            # Only the results that this column moves are looked up.
-            moved = np.flatnonzero((np.where(np.isinf(table), base, table) != base).any(0))
-            code = build.cast(build.take(self.input, 0, number), "int64")
-            values = constant(table[:, moved], self.input.dtype)
-            parts.append((moved, build.composite(Gather(0), values, code)))
-        order = np.full(base.size, -1)
-        order[np.concatenate([moved for moved, _ in parts])] = np.arange(
-            sum(len(m) for m, _ in parts)
-        )
-        fixed = constant(base[order < 0], self.input.dtype)
-        order[order < 0] = order.max() + 1 + np.arange(fixed.size)
-        return build.take(build.concat([*(part for _, part in parts), fixed], 0), 0, order)
+        self._categories |= dict(zip(x.numbers, knowns, strict=True))
+        return encoded(steps, x.names, build.take(self.input, 0, x.numbers))
 
 
 def _is_branching(step: Any) -> bool:
@@ -270,27 +212,3 @@ def _feature_names(step: Any) -> list[str] | None:
     names = [str(name) for name in getattr(step, "feature_names_in_", ())]
     # LightGBM makes up names for an array's columns.
     return None if names == [f"Column_{i}" for i in range(len(names))] else names
-
-
-def _with_odd_ones(known: Sequence[Any]) -> Array:
-    """The categories, then a missing value, and then one that is new."""
-    if isinstance(known[0], str):
-        return np.array([*known, np.nan, f"{max(known)} and more"], object)
-    return np.array([*known, np.nan, float(max(known)) + 1], object)
-
-
-def _as_table(columns: Sequence[Array], names: Sequence[str] | None) -> Any:
-    columns = [
-        c
-        if c.dtype != object
-        or any(isinstance(x, str) for x in c)
-        or np.isnan(c.astype(float)).all()
-        else c.astype(float)
-        for c in columns
-    ]
-    if names is None:
-        return np.stack(columns, 1)
-    pandas = require_extra("pandas", "sklearn", "An estimator that was fitted on a data frame")
-    return pandas.DataFrame(
-        {name: pandas.Series(c, dtype=c.dtype) for name, c in zip(names, columns, strict=True)}
-    )

@@ -143,8 +143,8 @@ def from_onnx_table(proto: onnx.ModelProto, frame: Frame, *, in_the_clear: bool)
         if len(frame.columns) != sum(widths):
             raise InputError(
                 f"{frame.source} has {len(frame.columns)} columns, and the model takes "
-                f"{sum(widths)}. "
-                "Leave out the others, such as the labels; the command has --drop for that."
+                f"{sum(widths)}. Leave out the others, such as the labels; the command has --drop "
+                "for that."
             )
         is_named = frame.names and all(frame.names) and len(set(frame.names)) == sum(widths)
         names = list(frame.names or ()) if is_named else [""] * sum(widths)

@@ -23,6 +23,7 @@ from hushnet.encrypted.scheme import Engine
 from hushnet.encrypted.tasks import Tasks
 from hushnet.errors import counted
 
+_HUGE_PAGE_BYTES = 2**21
 _TABLE_BYTES = 16
 """For each slot of each source, while a sum's diagonals are gathered."""
 
@@ -67,7 +68,8 @@ class PackedEngine(Engine):
         return 2 * self.key_bytes
 
     def preparing_bytes(self, threads: int) -> int:
-        return self.key_bytes
+        """The seeded keys, and the huge pages that each key's array is rounded up to."""
+        return self.key_bytes + _HUGE_PAGE_BYTES * len(self.key_forms()) // 4
 
     def group_size(self, samples: int, chunk_size: int) -> int:
         return min(samples, self.plan.encoding.lanes)
