@@ -29,6 +29,8 @@ from hushnet.passes.rewrite import rewrite
 from hushnet.passes.work import size_in_bytes
 
 _MOST_SAMPLES = 64
+_MOST_TOKENS = 132
+"""Longer bands of rows keep two threads busy, and 132 is a whole number of tiles."""
 _BATCH_BYTES = 2**23
 _IMAGE_BATCH_BYTES = 2**17
 
@@ -61,7 +63,7 @@ def _capacity(graph: Graph) -> int:
     largest = max(size_in_bytes(node) for node in graph.nodes if node.secret)
     has_images = any(isinstance(node.op, Conv | QuantizedConv | Pool) for node in graph.nodes)
     fitting = (_IMAGE_BATCH_BYTES if has_images else _BATCH_BYTES) // largest
-    return _MOST_SAMPLES if is_sequential(graph) else max(1, min(fitting, _MOST_SAMPLES))
+    return _MOST_TOKENS if is_sequential(graph) else max(1, min(fitting, _MOST_SAMPLES))
 
 
 def _in_simpler_terms(node: Node, inputs: Sequence[Node]) -> Node | None:

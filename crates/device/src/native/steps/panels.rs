@@ -179,7 +179,7 @@ impl<'a, C> QuantizedPanels<'a, C> {
 }
 
 impl<S: Simd, C: Codes> Panels<S> for QuantizedPanels<'_, C> {
-    const ROWS: usize = 4;
+    const ROWS: usize = 6;
     const CYCLES: usize = 24;
     const SOURCE_BYTES: usize = size_of::<Block>();
 
