@@ -92,7 +92,13 @@ def test_ctrl_c_stops_an_evaluation_that_shows_progress(folder):
     np.save("many.npy", normal(5000, 6) / 2)  # Minutes of work.
     terminal, device = pty.openpty()
     arguments = [*COMMAND, "run", "model.hush", "many.npy", "-o", "y.npy", "--threads", "1"]
-    with subprocess.Popen(arguments, stderr=device, env=os.environ | {"TERM": "xterm"}) as process:
+    with subprocess.Popen(
+        arguments,
+        stderr=device,
+        env=os.environ | {"TERM": "xterm"},
+        # A shell's background jobs ignore the signal, and pass that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         os.close(device)
         try:
             read_terminal(terminal, b"Evaluating")

@@ -38,7 +38,7 @@ def compile_cheapest(
         compiled = (compiler := Compiler(trial, layers)).compile(target, report)
         if target.bits is None and compiled.error > target.max_error:
             raise ModelError(
-                f"CKKS can't meet max_error={target.max_error:g}; its best is {compiled.error:.3g}."
+                f"CKKS can't meet max_error={target.max_error:g}; it reaches {compiled.error:.3g}."
                 f'\n  The cause: {compiler.shortfall(compiled)}.\n  Try: scheme="tfhe" or "auto"; '
                 "a larger max_error."
             )

@@ -43,8 +43,10 @@ def test_random_graphs(seed, monkeypatch, tmp_path):
     hushnet.compile(model, calibration, CKKS).save(tmp_path / "p.hush")
     program, count = hushnet.load(tmp_path / "p.hush"), 2 + seed % 2
     assert relative_error(program.simulate(x, seed=0), expected) < 0.05
-    found = program.run(x[:count], threads=1 + seed % 2)
-    np.testing.assert_allclose(found, program.reference(x[:count]), atol=0.02 * expected.std())
+    noise = program.run(x[:count], threads=1 + seed % 2) - program.reference(x[:count])
+    # A bootstrap's error has long tails: it is larger where raising the modulus adds many turns.
+    assert np.sqrt(np.mean(noise**2)) < 0.01 * expected.std()
+    assert abs(noise).max() < 0.15 * expected.std()
 
 
 @pytest.mark.parametrize(

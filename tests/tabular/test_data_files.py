@@ -97,6 +97,7 @@ def test_a_file_as_people_save_it(name, case, tmp_path):
         (lambda text: text + "Total,3\n", "row 27: it has 2 cells"),
         (lambda text: text + "1,5,1,1,fine,1,p\n", "row 27: it has 7 cells"),
         (lambda text: text.partition("\n")[0], "no rows"),
+        (lambda text: text + '1,1,1,fine,1,"p\n1,1,1,fine,1,q\n', "row 27.*quotes"),
         (lambda text: "\n", "empty"),
         (lambda text: b"PK\x03\x04", "not text"),
     ],

@@ -12,7 +12,7 @@ from hushnet.ir import build
 from hushnet.ir.forest import MISSING
 from hushnet.ir.graph import Graph, Node, clone, constant, elementwise, is_weight, placeholder
 from hushnet.ir.problems import Origin
-from hushnet.ir.reference import evaluate, trace
+from hushnet.ir.reference import evaluate, sample_groups, trace
 from hushnet.ir.verify import verify
 from hushnet.passes.rewrite import rewrite
 from hushnet.tabular.cells import to_rows
@@ -114,10 +114,13 @@ def with_missing_allowed(graph: Graph, table: Table, frame: Frame) -> tuple[Grap
 
     columns = list(table.columns)
     numeric = [number for number, column in enumerate(columns) if column.kind == "number"]
-    trials = np.tile(row, (len(numeric) + 1, 1))
-    trials[np.arange(len(numeric)), numeric] = MISSING
-    for number, scores in zip(numeric, evaluate(graph, [trials])[0], strict=False):
-        columns[number] = replace(columns[number], may_be_missing=bool(np.isfinite(scores).all()))
+    for some in (numeric[group] for group in sample_groups(len(numeric), len(row))):
+        trials = np.tile(row, (len(some), 1))
+        trials[np.arange(len(some)), some] = MISSING
+        for number, scores in zip(some, evaluate(graph, [trials])[0], strict=True):
+            columns[number] = replace(
+                columns[number], may_be_missing=bool(np.isfinite(scores).all())
+            )
     for number, column in enumerate(columns):
         if column.kind == "category":
             count = len(column.categories)

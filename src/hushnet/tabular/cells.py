@@ -60,7 +60,7 @@ def _number(frame: Frame, row: int, place: int, cell: Any) -> float:
     if is_blank(cell):
         return math.nan
     hint = "Correct it"
-    if isinstance(cell, str) and _WITH_A_COMMA.fullmatch(cell.strip().replace(".", ",")):
+    if isinstance(cell, str) and _WITH_A_COMMA.fullmatch(cell.strip()[:60].replace(".", ",")):
         hint = "Write numbers with no thousands separators, and with one decimal mark throughout"
     raise _bad_cell(frame, row, place, f"{{}} is not a number. {hint}")
 

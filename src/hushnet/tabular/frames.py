@@ -1,6 +1,7 @@
 """Rows and columns, from whatever holds them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -42,10 +43,10 @@ def find_columns(frame: Frame, wanted: Sequence[str], needed: Iterable[bool]) ->
                 f"{len(wanted)}{_listed(wanted, ': ')}. Give just those, in order."
             )
         return list(range(len(wanted)))
-    exact, plain = dict[str, list[int]](), dict[str, list[int]]()
+    exact, plain, known = dict[str, list[int]](), dict[str, list[int]](), set(wanted)
     for place, name in enumerate(frame.names):
         exact.setdefault(name, []).append(place)
-        if name not in wanted:
+        if name not in known:
             plain.setdefault(plain_name(name), []).append(place)
     found = [exact.get(name) or plain.get(plain_name(name), []) for name in wanted]
     asked = [(name, own) for name, own, need in zip(wanted, found, needed, strict=True) if need]
@@ -54,8 +55,8 @@ def find_columns(frame: Frame, wanted: Sequence[str], needed: Iterable[bool]) ->
             f"{frame.source} has no column{'s' * (len(lacking) > 1)}{_listed(lacking, ' ')}. It "
             f"has{_listed(frame.names, ' ') or ' none'}. Add or rename what is lacking."
         )
-    places = [own[0] for _, own in asked]
-    if twice := [name for name, own in asked if len(own) > 1 or places.count(own[0]) > 1]:
+    uses = Counter(own[0] for _, own in asked)
+    if twice := [name for name, own in asked if len(own) > 1 or uses[own[0]] > 1]:
         raise InputError(
             f"{frame.source} has no single column for{_listed(twice, ' ')}, as names repeat or "
             "differ too little. Rename the columns exactly as they were in training."

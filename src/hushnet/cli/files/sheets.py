@@ -1,6 +1,7 @@
 """CSV and TSV files, as people save them."""
 
 import codecs
+import contextlib
 import csv
 import io
 import itertools
@@ -48,9 +49,11 @@ def _read_text(path: Path) -> str:
     return text
 
 
-def _rows(text: str, separator: str) -> Iterator[_Row]:
+def _rows(text: str, separator: str, *, strict: bool = False) -> Iterator[_Row]:
     """Without the empty ones."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict
+    )
     return ((number, cells) for number, cells in enumerate(reader, 1) if any(map(str.strip, cells)))
 
 
@@ -65,11 +68,13 @@ def _known(cells: Sequence[str], names: Collection[str]) -> int:
 
 def _separator(text: str, names: Collection[str], width: int) -> str:
     """The one that shows most known names; or else the wanted width, or the most even rows."""
-    if stated := re.match(r'"?sep=(.)"?[\r\n]', text):
+    if stated := re.match(r'"?sep=([,;:|\t])"?[\r\n]', text):
         return stated[1]
 
     def merit(separator: str) -> tuple[int, bool, bool, float, bool]:
-        rows = [cells for _, cells in itertools.islice(_rows(text, separator), _FIRST_ROWS)]
+        rows = []
+        with contextlib.suppress(csv.Error):  # With the wrong one, a line may be too long a cell.
+            rows = [cells for _, cells in itertools.islice(_rows(text, separator), _FIRST_ROWS)]
         ((usual, count),) = Counter(map(len, rows[::-1] or [[]])).most_common(1)
         known = max((_known(cells, names) for cells in rows), default=0)
         # A decimal comma can make even rows too, so the comma loses a tie.
@@ -89,14 +94,12 @@ def _start(rows: Sequence[_Row], names: Collection[str]) -> tuple[int, bool]:
     if most := max(known := [_known(cells, names) for cells in first]):
         return known.index(most), True
     width = Counter(map(_filled, first[::-1])).most_common(1)[0][0]
-    data = next(
-        (
-            i
-            for i, cells in enumerate(first)
-            if any(map(_is_number, cells)) and _filled(cells) * 2 > width
-        ),
-        None,
-    )
+
+    def is_data(cells: Sequence[str]) -> bool:
+        is_padded = len(cells) >= width and all(_is_number(c) for c in cells if c.strip())
+        return any(map(_is_number, cells)) and (_filled(cells) * 2 > width or is_padded)
+
+    data = next((i for i, cells in enumerate(first) if is_data(cells)), None)
     if data is None:
         return next(i for i, cells in enumerate(first) if _filled(cells) >= width), True
     if data and _filled(first[data - 1]) >= width:
@@ -118,10 +121,15 @@ def _decimal_mark(columns: Sequence[Sequence[str]], separator: str) -> str:
 def read_sheet(path: Path, names: Sequence[str] = (), width: int = 0) -> Frame:
     """`names` and `width` are those of the columns that are wanted, where that is known."""
     text, plain = _read_text(path), {plain_name(name) for name in names} - {""}
+    separator, rows = _separator(text, plain, width), list[_Row]()
     try:
-        rows = list(_rows(text, separator := _separator(text, plain, width)))
+        # Otherwise a quote that is never closed would swallow the rows after it.
+        rows.extend(_rows(text, separator, strict=True))
     except csv.Error as error:
-        raise FormatError(f"{path} can't be read as a table: {error}. Check its quotes.") from None
+        row = rows[-1][0] + 1 if rows else 1
+        raise FormatError(
+            f"{path} can't be read from row {row} on: {error}. Check its quotes."
+        ) from None
     if not rows:
         raise InputError(f"{path} is empty. Give a row for each sample.")
     start, has_header = _start(rows, plain)

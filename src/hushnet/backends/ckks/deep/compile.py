@@ -61,9 +61,8 @@ class Compiler:
             report(len(tried) / len(TERMS))
             if tried[-1][1] <= SAFETY * target.max_error or engine.plan.degree < terms - 1:
                 break
-        enough = max(SAFETY * target.max_error, min(error for _, error in tried) / SAFETY)
-        fitting = [pair for pair in tried if pair[1] <= SAFETY * target.max_error]
-        engine, error = (fitting or [pair for pair in tried if pair[1] <= enough])[0]
+        limits = SAFETY * target.max_error, target.max_error, min(e for _, e in tried) / SAFETY
+        engine, error = next(pair for limit in limits for pair in tried if pair[1] <= limit)
         try:
             engine.check(len(self.layers))
         except ValueError as problem:
