@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from support import normal, onnx_mlp
 
 import hushnet
+from hushnet.backends.tfhe.keys import SecretKey
 from hushnet.backends.tfhe.parameters import Parameters
 from hushnet.backends.tfhe.precision import choose_bits
 from hushnet.backends.tfhe.search import candidates
 from hushnet.backends.tfhe.validate import check_security
 from hushnet.encrypted_program import EncryptedProgram
+from hushnet.runtime import resources
 
 
 def with_parameters(program, **changes):
@@ -35,6 +37,7 @@ def test_candidates_are_secure_and_carry_their_own_noise():
     [
         ({"lwe_dimension": 400}, "below 128-bit security"),
         ({"glwe_dimension": 1, "polynomial_size": 256}, "below 128-bit security"),
+        ({"glwe_dimension": 2, "polynomial_size": 256}, "below 128-bit security"),
         ({"lwe_dimension": 500}, "noise exceeds"),
         ({"rotation_base_log": 8}, "noise exceeds"),
         ({"polynomial_size": 1000}, "power of two"),
@@ -45,6 +48,12 @@ def test_a_program_with_unsound_parameters_is_refused(program, tmp_path, changes
     with_parameters(program, **changes).save(tmp_path / "p.hush")
     with pytest.raises(hushnet.FormatError, match=complaint):
         hushnet.load(tmp_path / "p.hush")
+
+
+def test_keys_that_would_not_fit_in_memory_are_refused(monkeypatch):
+    monkeypatch.setattr(resources, "available_memory", lambda: 10**10)
+    with pytest.raises(hushnet.ResourceError, match=r"Making keys needs 34\.4 GB"):
+        SecretKey(Parameters(4096, 1, 65536, 10, 4, 1, 32)).evaluation_keys(1, float)
 
 
 def test_more_bits_cost_more_and_err_less(model):

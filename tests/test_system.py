@@ -22,8 +22,8 @@ def run(*command, cwd):
 
 
 def assert_demo_runs_after_installing(requirement, folder, python=sys.executable):
-    run(python, "-m", "venv", "--without-pip", "env", cwd=folder)
-    pip = sys.executable, "-m", "pip", "--python", "env/bin/python"
+    run(python, "-m", "venv", "env", cwd=folder)
+    pip = "env/bin/python", "-m", "pip"
     run(*pip, "install", "--no-compile", requirement, cwd=folder)
     assert "torch" not in run(*pip, "list", cwd=folder)
     assert "2 of 2 encrypted answers equal" in run(

@@ -10,6 +10,7 @@ from hushnet.errors import InputError, counted, warn
 from hushnet.ir.reference import evaluate
 from hushnet.records import ClientRecord
 from hushnet.runtime.inputs import read_inputs
+from hushnet.runtime.resources import require_memory
 from hushnet.tabular.cells import as_inputs
 
 
@@ -18,7 +19,7 @@ def check_client(record: ClientRecord) -> None:
     record.ends.check(record.before.graph.outputs, record.after.graph.inputs)
 
 
-def to_grids(record: ClientRecord, inputs: Sequence[Any]) -> tuple[list[Array], bool]:
+def to_tensors(record: ClientRecord, inputs: Sequence[Any]) -> tuple[list[Array], bool]:
     """Also says whether the inputs were one sample without a batch axis."""
     arrays, single = read_inputs(record.before.graph.inputs, as_inputs(record.table, inputs))
     tensors = evaluate(record.before.graph, arrays)
@@ -27,14 +28,26 @@ def to_grids(record: ClientRecord, inputs: Sequence[Any]) -> tuple[list[Array], 
             "The model's first layers are undefined on this input, as for the logarithm of a "
             "negative number or a token outside the vocabulary. Check the input's values."
         )
+    return tensors, single
+
+
+def to_grids(record: ClientRecord, inputs: Sequence[Any]) -> tuple[list[Array], bool]:
+    """For a request, which must fit in memory."""
+    tensors, single = to_tensors(record, inputs)
+    # It is there as grids, as messages, as bodies and as bytes.
+    require_memory(4 * record.ends.request_bytes(len(tensors[0])), "The request", "fewer samples")
     grids, clipped = record.ends.encode(tensors)
+    warn_of_clipping(clipped)
+    return grids, single
+
+
+def warn_of_clipping(clipped: int) -> None:
     if clipped:
         warn(
             f"{counted(clipped, 'input value')} lay outside the calibrated range and had to be "
             "clipped, so the result may be off. Compile with calibration data that covers such "
             "inputs."
         )
-    return grids, single
 
 
 def to_outputs(record: ClientRecord, grids: Sequence[Array], single: bool) -> Outputs:

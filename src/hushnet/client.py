@@ -28,7 +28,7 @@ from hushnet.records import (
 from hushnet.runtime import codec, container
 from hushnet.runtime.files import PathLike, as_path, reporting
 from hushnet.runtime.progress import progress
-from hushnet.runtime.resources import out_of_memory, require_memory, thread_count
+from hushnet.runtime.resources import out_of_memory, thread_count
 from hushnet.tabular.predictor import classes_of
 from hushnet.tabular.signature import Signature
 
@@ -202,8 +202,6 @@ class EncryptedClient(Client):
 
     def _request(self, grids: Sequence[Array], single: bool, threads: int) -> RequestRecord:
         samples = grids[0].shape[1]
-        # It is there as messages, as bodies and as bytes.
-        require_memory(3 * self._record.ends.request_bytes(samples), "The request", "fewer samples")
         tensors = self._key.encrypt(grids, threads)
         return RequestRecord(self._record.program_id, self._key_id, single, samples, tensors)
 

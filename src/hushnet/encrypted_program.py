@@ -1,5 +1,6 @@
 """A program that runs on encrypted data."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -8,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from hushnet.arrays import Outputs
-from hushnet.clear_ends import check_client, to_grids, to_outputs
+from hushnet.clear_ends import check_client, to_grids, to_outputs, to_tensors, warn_of_clipping
 from hushnet.client import Client, EncryptedClient
 from hushnet.costs import Cost, cost_of
 from hushnet.errors import FormatError, InputError, counted, warn
 from hushnet.execution.stores import RunFolder
+from hushnet.ir.reference import sample_groups
 from hushnet.ir.stored import check_links
 from hushnet.program import Program, Region
 from hushnet.records import ProgramRecord, ReplyRecord, RequestRecord
@@ -153,10 +155,18 @@ class EncryptedProgram(Program):
 
     def _in_the_clear(self, inputs: tuple[Any, ...], random: np.random.Generator | None) -> Outputs:
         with out_of_memory("simulating"):
-            grids, single = to_grids(self._ends, inputs)
-            grids, wrapped = self._record.engine.simulate(grids, random)
+            (tensors, single), engine = to_tensors(self._ends, inputs), self._record.engine
+            samples, results, clipped, wrapped = len(tensors[0]), [], 0, Counter[int]()
+            # Encoded for trees, a row is a thousand times its size.
+            for group in sample_groups(samples, engine.ends.request_bytes(samples) // 8 // samples):
+                grids, outside = engine.ends.encode([tensor[group] for tensor in tensors])
+                grids, by_layer = engine.simulate(grids, random)
+                results.append(grids)
+                clipped, wrapped = clipped + outside, wrapped + by_layer
+            grids = [np.concatenate(parts, 1) for parts in zip(*results, strict=True)]
             outputs = to_outputs(self._ends, grids, single)
-        if wrapped := +wrapped:
+        warn_of_clipping(clipped)
+        if wrapped:
             warn(
                 f"{counted(wrapped.total(), 'sum')} left the calibrated range and wrapped around, "
                 f"as in a real run; the first in {self._record.layers[next(iter(wrapped))]}. If "

@@ -48,11 +48,11 @@ def split_at_forest(graph: Graph) -> Split | None:
             "ways than a sum.\n"
             "  Try: a random forest or gradient boosting; each estimator by itself; or Device()."
         )
-    for mixing in ancestors([x]):
+    for mixing in (*ancestors([x]), *later):
         if isinstance(mixing.op, MatMul) and any(map(is_weight, mixing.inputs)):
             warn(
-                f"Trees compare exact values, so {mixing.origin} runs on the client, with its "
-                "weights."
+                f"Only the trees run on the server, so {mixing.origin} runs on the client, "
+                "with its weights."
             )
     sent = reshape(build.where(elementwise("is_nan", x), MISSING, x), (-1,))
     stamp([sent], x.origin)
@@ -91,5 +91,6 @@ def compile_forest(
             f"No secure parameters are precise enough for {node.origin}.\n  Try: a larger "
             f"max_error{'; exact=False' * target.exact}; fewer trees."
         )
+    best.engine.ends.check(parts.server.inputs, parts.server.outputs)
     best.engine.check(len(layers))
     return best, "TFHE, as trees need exact comparisons"

@@ -1,5 +1,6 @@
 """Trees under encryption: exact at their thresholds, shared, and secret."""
 
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 from lightgbm import LGBMRegressor
-from onnx import helper
+from onnx import helper, numpy_helper
+from sklearn.decomposition import PCA
 from sklearn.ensemble import (
     GradientBoostingClassifier,
     HistGradientBoostingRegressor,
@@ -24,6 +26,7 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import hushnet
 from hushnet.backends.tfhe.coding import rank_bytes
+from hushnet.runtime import resources
 
 FLOATS = st.floats(width=32, allow_nan=False)
 MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
@@ -125,6 +128,33 @@ def test_a_client_holds_no_threshold(tmp_path):
     hushnet.compile(model, train).client().save(tmp_path)
     tensors = safetensors.numpy.load_file(tmp_path / "client.hush")
     assert all(tensor.size == 1 for name, tensor in tensors.items() if name != "manifest")
+
+
+def test_weights_around_the_trees_reach_the_client_with_a_warning():
+    model, x = random_ensemble(1)
+    model.graph.node[0].output[0] = "sums"
+    model.graph.node.append(helper.make_node("MatMul", ["sums", "w"], ["y"], "after"))
+    model.graph.initializer.append(numpy_helper.from_array(normal(2, 2), "w"))
+    with pytest.warns(UserWarning, match="after.* runs on the client, with its weights"):
+        hushnet.compile(model, x)
+    train, _, y, _ = table("diabetes")
+    with pytest.warns(UserWarning, match="runs on the client, with its weights"):
+        hushnet.compile(
+            make_pipeline(PCA(3), DecisionTreeRegressor(max_depth=2)).fit(train, y), train
+        )
+
+
+def test_a_long_table_is_simulated_in_pieces_and_refused_as_one_request(monkeypatch):
+    model, x = random_ensemble(1)
+    program, rows = hushnet.compile(model, x), np.tile(x, (100, 1))
+    tracemalloc.start()
+    found, peak = program.reference(rows), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(rows) * program.cost.request_bytes / 4
+    np.testing.assert_allclose(found, run_onnx(model, x=rows), atol=0.02)
+    monkeypatch.setattr(resources, "available_memory", lambda: 10**9)
+    with pytest.raises(hushnet.ResourceError, match="The request needs"):
+        program.client().encrypt(rows)
 
 
 def test_boosted_trees_with_missing_values_and_an_early_stop():

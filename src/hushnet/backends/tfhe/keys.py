@@ -13,6 +13,7 @@ from hushnet.backends.tfhe.packing import unpack
 from hushnet.backends.tfhe.parameters import Parameters
 from hushnet.backends.tfhe.plan import Encoding
 from hushnet.runtime.progress import Report
+from hushnet.runtime.resources import require_memory
 
 SEED_BYTES = 16
 _WORDS_AT_ONCE = 2**17
@@ -101,6 +102,10 @@ class SecretKey:
         return self._key.to_bits()
 
     def evaluation_keys(self, threads: int, report: Report) -> SeededKeys:
+        # They are there as arrays and as bytes.
+        require_memory(
+            16 * self.parameters.rotation_words, "Making keys", "a program of fewer bits"
+        )
         keys = SeededKeys(*(np.empty(*form) for form in key_forms(self.parameters)))
         self._key.write_evaluation_keys(keys.parts, next(self._entropy), threads, report)
         return keys

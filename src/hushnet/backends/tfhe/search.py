@@ -10,9 +10,15 @@ from hushnet import _core
 from hushnet.arrays import Array
 from hushnet.backends.tfhe.parameters import STORAGE_NOISE, Parameters
 from hushnet.backends.tfhe.speed import bootstrap_seconds
+from hushnet.backends.tfhe.validate import LEAST_LARGE_DIMENSION
 
 _LWE_DIMENSIONS = range(456, 1300, 8)
-_RINGS = [(k, 2**log) for log in range(8, 17) for k in range(1, 5) if 1024 <= k << log <= 65536]
+_RINGS = [
+    (k, 2**log)
+    for log in range(8, 17)
+    for k in range(1, 5)
+    if LEAST_LARGE_DIMENSION <= k << log <= 65536
+]
 _ROTATION_LEVELS = range(1, 7)
 _KEYSWITCH_LEVELS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 22)
 

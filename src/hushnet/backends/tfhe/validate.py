@@ -23,16 +23,21 @@ from hushnet.encrypted.checks import check_layout, check_linear, check_numbers, 
 from hushnet.ir.graph import MOST_ELEMENTS, Node
 from hushnet.targets import FEWEST_BITS
 
-LEAST_SECURE_DIMENSION = 450
+LEAST_SMALL_DIMENSION = 450
 """The crate's security curve is not relied on below this."""
+LEAST_LARGE_DIMENSION = 1024
+"""Shorter keys need more noise, and the crate draws it as a float, which loses its low bits."""
 _MOST_ROTATION_WORDS = 2**31
 
 
 def check_security(parameters: Parameters) -> None:
     require_tfhe()
     _ = parameters.shape  # The core refuses what its kernels can't compute.
-    smallest = min(parameters.lwe_dimension, parameters.dimension)
-    require(smallest >= LEAST_SECURE_DIMENSION, "its parameters are below 128-bit security")
+    require(
+        parameters.lwe_dimension >= LEAST_SMALL_DIMENSION
+        and parameters.dimension >= LEAST_LARGE_DIMENSION,
+        "its parameters are below 128-bit security",
+    )
     require(parameters.rotation_words <= _MOST_ROTATION_WORDS, "its keys would be too large")
 
 
