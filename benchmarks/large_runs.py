@@ -1,8 +1,8 @@
-"""Runs that don't fit in memory, and runs on a cluster. Linux only.
+"""Runs on TFHE that don't fit in memory, and runs on a cluster. Linux only.
 
 spill: `style_net` at 6 bits, to the end, in less memory than its ciphertexts take.
 unet: plans `quant_unet` at 1x256x256 in 16 GB, and runs its first chunks under a hard cap.
-threads: one thread against two, on TFHE.
+threads: one thread against two.
 cluster: one worker against two, of one thread each.
 """
 
@@ -28,6 +28,7 @@ from hushnet.runtime import units
 
 UNET_MEMORY = 16 * 10**9
 UNET_CHUNKS = 3
+TFHE = hushnet.Encrypted(scheme="tfhe")
 
 
 def spill(folder: Path) -> None:
@@ -35,7 +36,7 @@ def spill(folder: Path) -> None:
     import workloads
 
     model, images = workloads.style_net(), torch.rand(33, 3, 32, 32)
-    program = hushnet.compile(model, images[:32], hushnet.Encrypted(bits=6))
+    program = hushnet.compile(model, images[:32], hushnet.Encrypted(scheme="tfhe", bits=6))
     x, expected = images[32:], model(images[32:]).detach().numpy()
     run = budget.RunPlan(program._record.engine, 1, budget.usual_chunk_size(2), 2)
     memory = run.peak_bytes(on_disk=True)
@@ -62,9 +63,7 @@ def unet(folder: Path) -> None:
     import torch
     import workloads
 
-    program = hushnet.compile(
-        workloads.quant_unet(), torch.rand(8, 1, 256, 256), hushnet.Encrypted(scheme="tfhe")
-    )
+    program = hushnet.compile(workloads.quant_unet(), torch.rand(8, 1, 256, 256), TFHE)
     program.save(folder / "unet.hush")
     print(program.report().partition("\n\n")[2], flush=True)
     subprocess.run([sys.executable, __file__, "unet_chunks", "--folder", folder], check=True)
@@ -114,7 +113,7 @@ def threads(_: Path) -> None:
 
     for name in ("digits_mlp", "digits_cnn"):
         work = getattr(workloads, name)()
-        client = (program := hushnet.compile(work.model, work.calibration)).client()
+        client = (program := hushnet.compile(work.model, work.calibration, TFHE)).client()
         request, keys = client.encrypt(work.x_test[0]), client.evaluation_keys()
         calls = {n: functools.partial(program.evaluate, request, keys, threads=n) for n in (1, 2)}
         times = shortest_times(calls, rounds=4)
@@ -126,7 +125,7 @@ def cluster(_: Path) -> None:
     import workloads
 
     work = workloads.digits_cnn()
-    program = hushnet.compile(work.model, work.calibration)
+    program = hushnet.compile(work.model, work.calibration, TFHE)
     client, times = program.client(), dict.fromkeys((1, 2), 0.0)
     request, keys = client.encrypt(work.x_test[:12]), client.evaluation_keys()
     loopback = {

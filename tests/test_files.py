@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from common import peak_growth
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import normal, onnx_mlp
 
 import hushnet
+from hushnet.arrays import Array
 from hushnet.backends.tfhe import engine, validate
 from hushnet.runtime import container
 
@@ -128,6 +130,13 @@ def test_a_malformed_file_with_a_right_checksum_never_crashes(files, kind):
     assert refused > 40
 
 
+def test_checking_a_file_of_keys_takes_little_memory(tmp_path):
+    container.write(tmp_path / "keys.hush", "evaluation keys", lambda: np.ones(2**27, np.uint8))
+    with peak_growth() as peak:
+        opened = container.load("evaluation keys", Array, tmp_path / "keys.hush")
+    assert peak[0] < 2**25 and opened.content.all()
+
+
 @pytest.mark.parametrize("folder", sorted(GOLDEN.glob("v*")), ids=lambda path: path.name)
 def test_golden_files_still_work(folder, monkeypatch):
     x, y = np.load(folder / "x.npy"), np.load(folder / "y.npy")
@@ -139,7 +148,8 @@ def test_golden_files_still_work(folder, monkeypatch):
     )
 
     # Real evaluation keys are too large to keep. Toy ones give wrong answers, but fixed ones.
-    monkeypatch.setattr(validate, "LEAST_SECURE_DIMENSION", 1)
+    monkeypatch.setattr(validate, "LEAST_SMALL_DIMENSION", 1)
+    monkeypatch.setattr(validate, "LEAST_LARGE_DIMENSION", 1)
     monkeypatch.setattr(engine, "check_noise", lambda plan: None)
     toy = folder / "toy"
     program, client = hushnet.load(toy / "program.hush"), hushnet.Client.load(toy / "client")

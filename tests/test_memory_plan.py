@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from common import peak_growth
 from hypothesis import given
 from hypothesis import strategies as st
 from support import normal
@@ -85,6 +86,16 @@ def test_memory_grows_with_a_batch_only_by_its_request_and_reply(program):
     growth = many.peak_bytes(on_disk=False) - few.peak_bytes(on_disk=False)
     assert growth <= 10**6 * (2 * program.cost.reply_bytes + program.cost.request_bytes)
     assert many.stored_bytes == few.stored_bytes
+
+
+def test_clients_that_take_turns_stay_within_the_prediction(program):
+    clients = program.client(), program.client()
+    jobs = [(client.encrypt(normal(6) / 2), client.evaluation_keys()) for client in clients]
+    program._server.forget_keys()
+    with peak_growth() as peak:
+        for request, keys in jobs * 5:
+            program.evaluate(request, keys, threads=4)
+    assert peak[0] <= program.cost.peak_bytes
 
 
 @pytest.fixture(scope="module")

@@ -133,11 +133,13 @@ class Net(nn.Module):
     ],
 )
 def test_named_layers_go_to_the_scheme_that_fits(remote, expected):
-    # On CKKS a few outputs share their noise, so it takes many samples to tell.
-    model, x = Net(), normal(12 if "tfhe" in expected else 200, 6, seed=1)
+    # On CKKS a key's samples share much of their noise, so it takes many keys to tell.
+    keys = 1 if "tfhe" in expected else 16
+    model, x = Net(), normal(24 * keys, 6, seed=1)
     program = hushnet.compile(model, normal(300, 6), hushnet.Hybrid(remote=remote))
     assert [place for place in places(program) if place != "native"] == expected
-    assert_agrees_with_simulation(program, [x], run_torch(model, x))
+    found = [program.run(some, client=program.client()) for some in np.split(x, keys)]
+    assert_agrees_with_simulation(program, [x], run_torch(model, x), np.concatenate(found))
 
 
 def test_the_client_holds_its_own_weights_and_no_remote_ones(tmp_path):

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import mmap
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ _MOST_JSON_BYTES = 100_000_000
 _MOST_MESSAGE_JSON_BYTES = 1_000_000
 """Strangers send these kinds, and JSON takes twenty times its size to parse."""
 _MESSAGES = ("evaluation keys", "request", "reply")
+_HASHED_AT_ONCE = 2**21
 _DTYPES = {"BOOL": "?"} | {
     f"{letter}{bits}": f"<{letter.lower()}{bits // 8}"
     for letter in "FIU"
@@ -63,11 +65,16 @@ def _tensors(content: object) -> dict[str, Array]:
     return tensors | {"manifest": np.frombuffer(manifest, np.uint8)}
 
 
-def _digest(kind: str, tensors: Mapping[str, Array]) -> str:
+def _digest(kind: str, tensors: Mapping[str, Array], mapping: mmap.mmap | None = None) -> str:
+    """The pages of `mapping` are let go as they are read."""
     digest = hashlib.sha256(kind.encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(json.dumps([name, tensor.dtype.name, tensor.shape]).encode())
-        digest.update(tensor.reshape(-1).data)
+        data = tensor.reshape(-1).view(np.uint8)
+        for start in range(0, len(data), _HASHED_AT_ONCE):
+            digest.update(data[start : start + _HASHED_AT_ONCE].data)
+            if mapping is not None and sys.platform != "win32":
+                mapping.madvise(mmap.MADV_DONTNEED)
     return digest.hexdigest()
 
 
@@ -122,7 +129,10 @@ def load(
         metadata = header.pop("__metadata__")
         _check_metadata(metadata, kind, name)
         tensors = _views(header, data, start)
-        digest = _digest(kind, tensors)
+        # A server checks uploads beside a job that may have all of its memory budget.
+        digest = _digest(
+            kind, tensors, data if isinstance(data, mmap.mmap) and kind in _MESSAGES else None
+        )
         if digest != metadata.get("sha256"):
             raise ValueError("its contents don't match its checksum, so it was altered")
         if "manifest" not in tensors or tensors["manifest"].nbytes > most:

@@ -241,7 +241,7 @@ def create_app(jobs: Jobs, described: bytes, listening: Listening) -> FastAPI:
         lifespan=lifespan,
     )
     app.state.jobs, app.state.description, app.state.listening = jobs, described, listening
-    # Checking an upload maps it, so only one is checked at a time.
+    # Checking an upload takes a core from the running job, so only one is checked at a time.
     app.state.checking = asyncio.Lock()
     for router in (public, guarded):
         app.include_router(router)

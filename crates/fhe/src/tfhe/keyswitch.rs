@@ -2,9 +2,9 @@
 
 use bytemuck::Zeroable;
 use pulp::{Simd, WithSimd};
-use rayon::prelude::*;
 use tfhe::core_crypto::prelude::*;
 
+use super::pieces::Pieces;
 use super::simd::{Aligned, Isa};
 use super::{SEED_BLOCK, SeededKeys, Shape};
 use crate::{Job, Result};
@@ -18,7 +18,7 @@ pub(super) struct KeyswitchKey {
     shape: Shape,
     isa: Isa,
     /// For each block of the large key: `[panel][coefficient][level][column]`.
-    blocks: Vec<Aligned>,
+    blocks: Pieces,
 }
 
 fn panels(shape: &Shape) -> usize {
@@ -28,19 +28,19 @@ fn panels(shape: &Shape) -> usize {
 impl KeyswitchKey {
     pub fn prepare(shape: Shape, keys: &SeededKeys, isa: Isa, job: &Job) -> Result<Self> {
         let rows = SEED_BLOCK * shape.keyswitch.levels;
-        let blocks = (0..keys.keyswitch_seeds.len()).into_par_iter().map(|index| {
+        let fill = |index, lines: &mut [[u32; PANEL]]| {
             job.advance(1)?;
-            let mut block = Aligned::zeroed::<u32>(panels(&shape) * rows * PANEL)?;
-            let lines = block.view_mut::<[u32; PANEL]>();
-            let key = keys.keyswitch_block(&shape, index);
-            for (row, words) in key.as_ref().chunks(shape.lwe_dimension + 1).enumerate() {
+            let key = keys.keyswitch_block(&shape, index)?;
+            let key: &[u32] = bytemuck::cast_slice(&key);
+            for (row, words) in key.chunks(shape.lwe_dimension + 1).enumerate() {
                 for (panel, words) in words.chunks(PANEL).enumerate() {
                     lines[panel * rows + row][..words.len()].copy_from_slice(words);
                 }
             }
-            Ok(block)
-        });
-        Ok(Self { shape, isa, blocks: blocks.collect::<Result<_>>()? })
+            Ok(())
+        };
+        let blocks = Pieces::filled(keys.keyswitch_seeds.len(), panels(&shape) * rows, fill)?;
+        Ok(Self { shape, isa, blocks })
     }
 
     pub fn switch(&self, ciphertexts: &[u64], job: &Job) -> Result<Vec<LweCiphertextOwned<u32>>> {
@@ -50,7 +50,7 @@ impl KeyswitchKey {
         let decomposer = SignedDecomposer::<u64>::new(gadget.base(), gadget.count());
         let mut digits = vec![[0u32; GROUP]; groups * rows];
         let mut sums = Aligned::zeroed::<[u32; PANEL]>(panels(shape) * groups * GROUP)?;
-        for (index, block) in self.blocks.iter().enumerate() {
+        for index in 0..shape.dimension() / SEED_BLOCK {
             for (i, ciphertext) in ciphertexts.chunks(shape.words()).enumerate() {
                 let mask = &ciphertext[index * SEED_BLOCK..][..SEED_BLOCK];
                 let cells = digits[i / GROUP * rows..].chunks_exact_mut(gadget.levels);
@@ -60,6 +60,7 @@ impl KeyswitchKey {
                     }
                 }
             }
+            let block = self.blocks.view(index);
             self.isa.run(Product { block, digits: &digits, rows, sums: &mut sums });
             job.advance(0)?;
         }
@@ -77,7 +78,7 @@ impl KeyswitchKey {
 }
 
 struct Product<'a> {
-    block: &'a Aligned,
+    block: &'a [[u32; PANEL]],
     /// `[group][row][ciphertext]`.
     digits: &'a [[u32; GROUP]],
     rows: usize,
@@ -92,7 +93,8 @@ impl WithSimd for Product<'_> {
     fn with_simd<S: Simd>(self, s: S) {
         let width = PANEL / S::U32_LANES;
         let mut tiles = self.sums.view_mut::<S::u32s>().chunks_exact_mut(GROUP * width);
-        for panel in self.block.view::<S::u32s>().chunks_exact(self.rows * width) {
+        for panel in bytemuck::cast_slice::<_, S::u32s>(self.block).chunks_exact(self.rows * width)
+        {
             for (digits, tile) in self.digits.chunks_exact(self.rows).zip(&mut tiles) {
                 let mut sums = [[S::u32s::zeroed(); PANEL]; GROUP];
                 for (line, digits) in panel.chunks_exact(width).zip(digits) {

@@ -7,6 +7,7 @@ mod evaluation_key;
 mod fft;
 mod keyswitch;
 pub mod noise;
+mod pieces;
 mod random;
 mod rotation;
 mod secret_key;

@@ -6,10 +6,10 @@
 
 use bytemuck::Zeroable;
 use pulp::{Simd, WithSimd};
-use rayon::prelude::*;
 use tfhe::core_crypto::prelude::*;
 
 use super::fft::Fft;
+use super::pieces::Pieces;
 use super::simd::{Aligned, Complex, Isa, mul_add, round_product, wrap};
 use super::{SeededKeys, Shape};
 use crate::{Job, Result};
@@ -32,7 +32,7 @@ pub(super) struct RotationKey {
     isa: Isa,
     fft: Fft,
     /// For each coefficient of the small key: `[frequency][polynomial][level][column]`.
-    steps: Vec<Aligned>,
+    steps: Pieces,
     /// A GLWE ciphertext, in turns, of less than the decomposition can see.
     zero: Vec<f64>,
 }
@@ -40,11 +40,11 @@ pub(super) struct RotationKey {
 impl RotationKey {
     pub fn prepare(shape: Shape, keys: &SeededKeys, isa: Isa, job: &Job) -> Result<Self> {
         let fft = Fft::new(shape.polynomial_size, isa.lanes())?;
-        let steps = (0..shape.lwe_dimension).into_par_iter().map(|index| {
+        let length = shape.ggsw_rows() * shape.glwe_size() * shape.polynomial_size;
+        let steps = Pieces::filled(shape.lwe_dimension, length, |index, step| {
             job.advance(1)?;
-            isa.run(Transform { shape: &shape, fft: &fft, ggsw: keys.ggsw(&shape, index) })
-        });
-        let steps = steps.collect::<Result<_>>()?;
+            isa.run(Transform { shape: &shape, fft: &fft, ggsw: keys.ggsw(&shape, index), step })
+        })?;
         // The body's row at the finest level, which the crate stores first.
         let row = shape.glwe_size() * shape.polynomial_size;
         let ggsw = keys.ggsw(&shape, 0);
@@ -130,18 +130,19 @@ struct Transform<'a> {
     shape: &'a Shape,
     fft: &'a Fft,
     ggsw: GgswCiphertextOwned<u64>,
+    step: &'a mut [f64],
 }
 
 impl WithSimd for Transform<'_> {
-    type Output = Result<Aligned>;
+    type Output = Result<()>;
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, s: S) -> Result<Aligned> {
+    fn with_simd<S: Simd>(self, s: S) -> Result<()> {
         let (size, lanes) = (self.shape.polynomial_size, S::F64_LANES);
         let (columns, levels) = (self.shape.glwe_size(), self.shape.rotation.levels);
         let count = self.shape.ggsw_rows() * columns;
         let scale = 2.0 / (TURN * size as f64);
-        let mut step = Aligned::zeroed::<f64>(count * size)?;
+        let step: &mut [Complex<S>] = bytemuck::cast_slice_mut(self.step);
         let mut spectrum = Aligned::zeroed::<f64>(size)?;
         for (index, polynomial) in self.ggsw.as_ref().chunks(size).enumerate() {
             let (low, high) = polynomial.split_at(size / 2);
@@ -155,12 +156,12 @@ impl WithSimd for Transform<'_> {
             // The crate stores `[level][polynomial][column]`, with the finest level first.
             let level = levels - 1 - index / (columns * columns);
             let slot = (index / columns % columns * levels + level) * columns + index % columns;
-            let frequencies = step.view_mut::<Complex<S>>().chunks_exact_mut(count);
+            let frequencies = step.chunks_exact_mut(count);
             for (frequency, &value) in frequencies.zip(spectrum.view::<Complex<S>>()) {
                 frequency[slot] = value;
             }
         }
-        Ok(step)
+        Ok(())
     }
 }
 
@@ -182,7 +183,7 @@ impl WithSimd for Step<'_> {
         let (size, levels) = (shape.polynomial_size, shape.rotation.levels);
         let (vectors, pitch) = (size / 2 / S::F64_LANES, (size + PADDING) / 2 / S::F64_LANES);
         let base = (1u64 << shape.rotation.base_log) as f64;
-        let key = steps[self.index].view::<Complex<S>>();
+        let key = steps.view::<Complex<S>>(self.index);
         let spectra = self.spectra.view_mut::<Complex<S>>();
         let accumulators = self.accumulators.chunks_exact_mut(shape.glwe_size() * (size + PADDING));
         for (accumulator, input) in accumulators.zip(self.inputs) {

@@ -2,10 +2,12 @@
 //!
 //! Each block has a seed of its own, so that blocks are made and expanded independently.
 
+use memmap2::MmapMut;
 use rayon::prelude::*;
 use tfhe::core_crypto::prelude::*;
 
 use super::Shape;
+use super::pieces::zeroed_pages;
 use super::random::{crate_seed, with_generator};
 use crate::error::{require, require_length};
 use crate::{Job, Result};
@@ -80,8 +82,8 @@ impl SeededKeys<'_> {
         whole
     }
 
-    /// The part of the switching key for block `index` of the large key.
-    pub(super) fn keyswitch_block(&self, shape: &Shape, index: usize) -> LweKeyswitchKeyOwned<u32> {
+    /// The words of the switching key for block `index` of the large key.
+    pub(super) fn keyswitch_block(&self, shape: &Shape, index: usize) -> Result<MmapMut> {
         let (gadget, modulus) = (shape.keyswitch, CiphertextModulus::new_native());
         let (length, small) = (SEED_BLOCK * gadget.levels, LweDimension(shape.lwe_dimension));
         let seeded = SeededLweKeyswitchKey::from_container(
@@ -92,11 +94,13 @@ impl SeededKeys<'_> {
             crate_seed(self.keyswitch_seeds[index]).into(),
             modulus,
         );
-        let block = LweDimension(SEED_BLOCK);
+        let size = small.to_lwe_size();
+        let mut memory = zeroed_pages(length * size.0 * size_of::<u32>())?;
+        let words: &mut [u32] = bytemuck::cast_slice_mut(&mut memory);
         let mut whole =
-            LweKeyswitchKey::new(0, gadget.base(), gadget.count(), block, small, modulus);
+            LweKeyswitchKey::from_container(words, gadget.base(), gadget.count(), size, modulus);
         with_generator!(G => decompress_seeded_lwe_keyswitch_key::<_, _, _, G>(&mut whole, &seeded));
-        whole
+        Ok(memory)
     }
 }
 

@@ -71,8 +71,10 @@ impl Fixture {
     fn crate_keyswitch(&self, ciphertexts: &[u64]) -> Vec<LweCiphertextOwned<u32>> {
         let (shape, gadget) = (&self.shape, self.shape.keyswitch);
         let (size, modulus) = (LweSize(shape.lwe_dimension + 1), CiphertextModulus::new_native());
-        let blocks = (0..self.seeds[1].len()).map(|i| self.keys().keyswitch_block(shape, i));
-        let words: Vec<u32> = blocks.flat_map(|block| block.into_container()).collect();
+        let blocks =
+            (0..self.seeds[1].len()).map(|i| self.keys().keyswitch_block(shape, i).unwrap());
+        let words: Vec<u32> =
+            blocks.flat_map(|block| bytemuck::cast_slice(&block).to_vec()).collect();
         let key =
             LweKeyswitchKey::from_container(words, gadget.base(), gadget.count(), size, modulus);
         let switch = |words| {

@@ -10,8 +10,7 @@ from hushnet.backends.tfhe.schedule import Schedule
 from hushnet.backends.tfhe.speed import BATCH, Rates
 
 _CALL_SECONDS = 2e-4
-_ALLOCATOR_BYTES = 4096
-"""What a large allocation may take beyond its size."""
+_HUGE_PAGE_BYTES = 2**21
 
 
 def _live_sizes(plan: Plan, schedule: Schedule) -> Array:
@@ -81,9 +80,8 @@ def working_bytes(plan: Plan, schedule: Schedule, threads: int) -> int:
 
 def prepared_key_bytes(plan: Plan) -> int:
     p = plan.parameters
-    rotation = p.expanded_rotation_bytes + p.lwe_dimension * _ALLOCATOR_BYTES
     keyswitch = 4 * p.dimension * p.keyswitch_levels * (p.lwe_dimension + 16)
-    return rotation + keyswitch if plan.lookups else 0
+    return p.expanded_rotation_bytes + keyswitch + 2 * _HUGE_PAGE_BYTES if plan.lookups else 0
 
 
 def preparing_bytes(plan: Plan, threads: int) -> int:
